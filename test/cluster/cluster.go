@@ -171,9 +171,17 @@ func (c *Cluster) RestartAPIServer(ctx context.Context) error {
 	if c.stopped {
 		return errors.New("restart the API server: the cluster is stopped")
 	}
-	apiServer := c.env.ControlPlane.APIServer
+	c.killAPIServer()
+	return c.reviveAPIServer(ctx)
+}
+
+func (c *Cluster) killAPIServer() {
 	c.apiServer.kill()
-	_ = apiServer.Stop() // only waits; it fails if the process has already gone
+	_ = c.env.ControlPlane.APIServer.Stop() // only waits; it fails if the process has already gone
+}
+
+func (c *Cluster) reviveAPIServer(ctx context.Context) error {
+	apiServer := c.env.ControlPlane.APIServer
 	if err := c.apiServer.tether(); err != nil {
 		return err
 	}

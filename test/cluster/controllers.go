@@ -24,7 +24,14 @@ func (c *Cluster) startControllers(ctx context.Context, binaries string, images 
 	if c.controllers, err = newServer(c.dir, binaries, "kube-controller-manager"); err != nil {
 		return err
 	}
-	err = c.controllers.start(
+	if c.Node, err = startNode(ctx, c.clientset, c.dir, images); err != nil {
+		return err
+	}
+	return c.runControllerManager(ctx)
+}
+
+func (c *Cluster) runControllerManager(ctx context.Context) error {
+	err := c.controllers.start(
 		"--kubeconfig="+c.Kubeconfig,
 		"--controllers="+strings.Join(controllers, ","),
 		"--leader-elect=false",
@@ -33,9 +40,6 @@ func (c *Cluster) startControllers(ctx context.Context, binaries string, images 
 		"--kube-api-burst=4000",
 	)
 	if err != nil {
-		return err
-	}
-	if c.Node, err = startNode(ctx, c.clientset, c.dir, images); err != nil {
 		return err
 	}
 	if err := c.awaitGarbageCollector(ctx); err != nil {
@@ -49,7 +53,7 @@ func (c *Cluster) startControllers(ctx context.Context, binaries string, images 
 func (c *Cluster) awaitGarbageCollector(ctx context.Context) error {
 	configMaps := c.clientset.CoreV1().ConfigMaps(metav1.NamespaceDefault)
 	orphan, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-		Name:            "orphan",
+		GenerateName:    "orphan-",
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: "gone", UID: uuid.NewUUID()}},
 	}}, metav1.CreateOptions{})
 	if err != nil {

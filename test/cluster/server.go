@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -13,12 +15,14 @@ import (
 // their own and lets a caller choose only the program and its output. So the program is this script,
 // and its standard output is really the reading end of a pipe. The kernel closes the other end when
 // we die, and the watcher then kills the server. The watcher shares the server's process group,
-// which keeps that process ID from being reused in the meantime.
+// which keeps that process ID from being reused in the meantime. A line on the pipe also kills
+// the server, but says that we are alive and will start it again.
 const tetherScript = `#!/bin/sh
 program=%s
 [ "$1" = --help ] && exec "$program" --help
+echo $$ >"$0.pid"
 exec 3<&1 1>&2
-(trap '' TERM HUP; read -r _ <&3; kill -KILL $$; %s) >/dev/null 2>&1 &
+(trap '' TERM HUP; read -r again <&3; kill -KILL $$; [ -n "$again" ] || %s) >/dev/null 2>&1 &
 exec "$program" "$@" 3<&-
 `
 
@@ -34,7 +38,7 @@ type server struct {
 func newServer(dir, binaries, name string) (*server, error) {
 	s := &server{script: filepath.Join(dir, name)}
 	afterwards := ":"
-	if name == "etcd" { // the one server that is never restarted
+	if name == "etcd" { // every cluster has it, from first to last
 		afterwards = "rm -rf " + shellQuote(dir)
 	}
 	script := fmt.Sprintf(tetherScript, shellQuote(filepath.Join(binaries, name)), afterwards)
@@ -71,6 +75,35 @@ func (s *server) kill() {
 	if s.cmd != nil {
 		_ = s.cmd.Wait()
 	}
+}
+
+// killForRestart is like kill, but leaves the cluster's files.
+func (s *server) killForRestart() {
+	_, _ = s.held.WriteString("again\n") // it fails only if the program was killed before
+	s.kill()
+}
+
+// whileFrozen calls do while the program stands still, so that its files are those of one instant.
+func (s *server) whileFrozen(do func() error) error {
+	text, err := os.ReadFile(s.script + ".pid")
+	if err != nil {
+		return err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return err
+	}
+	if err := syscall.Kill(pid, syscall.SIGSTOP); err != nil {
+		return err
+	}
+	// The signal has yet to reach every thread.
+	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+		_, err = syscall.Wait4(pid, nil, syscall.WUNTRACED, nil)
+	}
+	if err == nil {
+		err = do()
+	}
+	return errors.Join(err, syscall.Kill(pid, syscall.SIGCONT))
 }
 
 // lastWords reports the end of the program's log, which is where it says why it did not start.

@@ -33,8 +33,11 @@ func actAsParent(role string) {
 	case err != nil:
 	case role == "stop":
 		err = c.Stop()
-	default:
-		err = c.RestartAPIServer(ctx)
+	default: // each server is started a second time
+		var snapshot *cluster.EtcdSnapshot
+		if snapshot, err = c.SnapshotEtcd(ctx); err == nil {
+			err = c.RestoreEtcd(ctx, snapshot)
+		}
 	}
 	os.NewFile(witnessFD, "witness").Close()
 	fmt.Printf("%q\n", fmt.Sprint(err))
