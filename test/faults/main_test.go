@@ -39,8 +39,17 @@ type App = workload.App
 // siteKind is a second kind of primary.
 var siteKind = workload.GroupVersion.WithKind("Site")
 
+// regionKind is a cluster-scoped kind of primary.
+var regionKind = workload.GroupVersion.WithKind("Region")
+
+func regionCRD() *apiextensionsv1.CustomResourceDefinition {
+	crd := workload.CRD(regionKind)
+	crd.Spec.Scope = apiextensionsv1.ClusterScoped
+	return crd
+}
+
 var shared = cluster.Shared{Options: cluster.Options{
-	CRDs:   []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), workload.CRD(siteKind)},
+	CRDs:   []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), workload.CRD(siteKind), regionCRD()},
 	Scheme: workload.NewScheme(), Controllers: true,
 }}
 

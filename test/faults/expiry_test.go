@@ -1,0 +1,149 @@
+package faults_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/workload"
+)
+
+// expiring returns a Job for the App's version that is deleted ttl seconds after it has finished.
+func (f *fixture) expiring(name string, a *App, ttl int32) *batchv1.Job {
+	job := f.job(name)
+	job.Spec.TTLSecondsAfterFinished = &ttl
+	job.Spec.Template.Spec.Containers[0].Args = []string{a.Spec.Version}
+	return job
+}
+
+func (f *fixture) expiringObject(ttl int32) workload.Object[*batchv1.Job] {
+	return workload.Object[*batchv1.Job]{Desired: func(_ *dependent.Scope, a *App) (*batchv1.Job, error) {
+		return f.expiring("a-job", a, ttl), nil
+	}}
+}
+
+// countJobs returns a function that waits until the App is Ready and its Jobs have expired. That
+// ends the test unless just so many have been created, over all restarts.
+func (f *fixture) countJobs() (awaitExpired func(want int32)) {
+	var created atomic.Int32
+	f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+		if r.IsWrite() && r.Resource == "jobs" && forward() == http.StatusCreated {
+			created.Add(1)
+		}
+		return nil
+	})
+	return func(want int32) {
+		f.t.Helper()
+		expired := func(ctx context.Context) error {
+			if n := created.Load(); n > want {
+				f.t.Fatalf("%d Jobs have been created; want %d", n, want)
+			} else if n < want {
+				return fmt.Errorf("%d Jobs have been created", n)
+			}
+			return errors.Join(f.isReady(ctx), f.hasNoJobs(ctx))
+		}
+		f.await("the Jobs expire", expired)
+		f.Settle()
+		f.await("the Jobs stay away", expired)
+	}
+}
+
+func (f *fixture) hasNoJobs(ctx context.Context) error {
+	var jobs batchv1.JobList
+	err := f.c.Client.List(ctx, &jobs, client.InNamespace(f.namespace))
+	if len(jobs.Items) > 0 {
+		return fmt.Errorf("%s exists", jobs.Items[0].Name)
+	}
+	return err
+}
+
+func TestFault59ExpiredJobRunsOnceForEachChange(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		declare func(*fixture) dependent.Dependent[*App]
+		jobs    int32
+	}{
+		"after a second": {func(f *fixture) dependent.Dependent[*App] { return new(f.expiringObject(1)) }, 1},
+		"at once":        {func(f *fixture) dependent.Dependent[*App] { return new(f.expiringObject(0)) }, 1},
+		"in a Set": {func(f *fixture) dependent.Dependent[*App] {
+			return &dependent.Set[*App, *batchv1.Job]{Desired: func(_ *dependent.Scope, a *App) ([]*batchv1.Job, error) {
+				return []*batchv1.Job{f.expiring("a-first", a, 0), f.expiring("a-second", a, 1)}, nil
+			}}
+		}, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			awaitExpired := f.countJobs()
+			f.run(f.build(dependents{"Job": test.declare(f)}))
+			f.create(f.app)
+			awaitExpired(test.jobs)
+			f.Restart()
+			f.setValue("unrelated", "yes")
+			awaitExpired(test.jobs)
+			f.setVersion("2")
+			awaitExpired(2 * test.jobs)
+			f.assertNoErrorLogged()
+		})
+	}
+}
+
+func TestFault59JobExpiresWhileNoOperatorRuns(t *testing.T) {
+	f := newFixture(t)
+	awaitExpired := f.countJobs()
+	f.install(f.build(dependents{"Job": new(f.expiringObject(3))}))
+	f.Stop()
+	f.await("the Job expires", f.hasNoJobs)
+	f.AwaitPass(f.Start)
+	awaitExpired(1)
+}
+
+func TestFault59JobFinishesWhileNoOperatorRuns(t *testing.T) {
+	f := newFixture(t)
+	awaitExpired := f.countJobs()
+	f.keepPodsPending()
+	f.run(f.build(dependents{"Job": new(f.expiringObject(0))}))
+	f.create(f.app)
+	f.awaitVerdict()
+	f.Stop()
+	f.c.Node.Plan(f.namespace, nil)
+	f.await("the Job finishes", func(ctx context.Context) error {
+		job := f.job("a-job")
+		if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(job), job); err != nil || job.Status.CompletionTime != nil {
+			return client.IgnoreNotFound(err)
+		}
+		return errors.New("it has not")
+	})
+	f.AwaitPass(f.Start)
+	awaitExpired(1)
+}
+
+func TestFault59DescendantReadsAnExpiredJob(t *testing.T) {
+	f := newFixture(t)
+	awaitExpired := f.countJobs()
+	g := &struct {
+		Job    workload.Object[*batchv1.Job]
+		Report workload.Object[*corev1.ConfigMap] `dependsOn:"Job"`
+	}{Job: f.expiringObject(0)}
+	g.Report.Desired = func(s *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
+		return &corev1.ConfigMap{ObjectMeta: named(a, "report"), Data: map[string]string{"job": g.Job.Get(s).Name, "note": a.Spec.Values["note"]}}, nil
+	}
+	f.start(g)
+	f.create(f.app)
+	awaitExpired(1)
+	f.Restart()
+	f.setValue("note", "later")
+	awaitExpired(1)
+	if got, want := read(f, f.configMap("a-report")).Data, (map[string]string{"job": "a-job", "note": "later"}); !maps.Equal(got, want) {
+		t.Errorf("the report holds %v; want %v", got, want)
+	}
+}

@@ -1,0 +1,304 @@
+package faults_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
+	"github.com/espalier/espalier/workflow"
+)
+
+// orphan deletes the App as --cascade=orphan does, and waits until the garbage collector has done its part.
+func (f *fixture) orphan() {
+	f.t.Helper()
+	f.delete(f.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	f.await("the App's objects are orphaned", func(ctx context.Context) error {
+		var app App
+		err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.app), &app)
+		if slices.Contains(app.Finalizers, metav1.FinalizerOrphanDependents) {
+			return errors.New("the garbage collector is still at work")
+		}
+		return client.IgnoreNotFound(err)
+	})
+}
+
+// withEachLag runs a test for each choice of watches that fall behind when it calls lag.
+func withEachLag(t *testing.T, test func(f *fixture, lag func() (catchUp func()))) {
+	t.Helper()
+	t.Parallel()
+	for name, resources := range map[string][]string{
+		"no watch lags": nil, "the primary lags": {"apps"}, "both lag": {"apps", "configmaps"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			test(f, func() func() {
+				if resources == nil {
+					return func() {}
+				}
+				return f.proxy.HoldWatches(resources...)
+			})
+		})
+	}
+}
+
+// orphanAt orphans the App's objects while a pass stands at the barrier, and lets everything run its course.
+func (f *fixture) orphanAt(b *barrier, lag func() (catchUp func())) {
+	f.t.Helper()
+	b.awaitReached()
+	catchUp := lag()
+	f.orphan()
+	b.open()
+	f.Settle()
+	catchUp()
+	f.await("the App is gone", f.isGone)
+	f.Settle()
+}
+
+func TestFault39OrphanedSetStaysThoughItIsBeingUpdated(t *testing.T) {
+	withEachLag(t, func(f *fixture, lag func() func()) {
+		f.app.Spec.Replicas = 40
+		f.install(f.build(dependents{"Members": new(members())}))
+		assertKept := f.keep(f.members()...)
+		applying := f.barrier()
+		f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+			if r.IsWrite() && r.Resource == "configmaps" {
+				applying.wait()
+			}
+			return nil
+		})
+		f.setVersion("2")
+		f.orphanAt(applying, lag)
+		assertKept("after the orphan deletion")
+		f.assertNoErrorLogged()
+	})
+}
+
+func TestFault39OrphanDeletionWhileNoOperatorRuns(t *testing.T) {
+	inEachMode(t, func(t *testing.T, f *fixture) {
+		f.converge(f.shop())
+		assertKept := f.keep(f.secret("a-password"), f.configMap("a-blue"), f.configMap("a-extra"), f.role())
+		f.Stop()
+		f.orphan()
+		f.Start()
+		f.await("the App is gone", f.isGone)
+		f.Settle()
+		f.assertOutside("delete")
+		assertKept("after the orphan deletion")
+	})
+}
+
+func TestFault40OrphanDeletionDuringSlowDesired(t *testing.T) {
+	withEachLag(t, func(f *fixture, lag func() func()) {
+		slow, config := f.barrier(), versioned("config")
+		desired := config.Desired
+		config.Desired = func(s *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
+			if a.Spec.Version == "2" {
+				slow.wait()
+			}
+			return desired(s, a)
+		}
+		f.converge(&single{config})
+		assertKept := f.keep(f.configMap("a-config"))
+		f.setVersion("2")
+		f.orphanAt(slow, lag)
+		assertKept("after the orphan deletion")
+	})
+}
+
+func TestFault40OrphanDeletionDuringSlowBeforeRemove(t *testing.T) {
+	withEachLag(t, func(f *fixture, lag func() func()) {
+		slow, extra := f.barrier(), versioned("extra")
+		extra.When = whenSet("extra")
+		extra.BeforeRemove = func(*dependent.Scope, *App, *corev1.ConfigMap) error {
+			slow.wait()
+			return nil
+		}
+		f.install(f.build(dependents{"Config": new(versioned("config")), "Extra": &extra}))
+		assertKept := f.keep(f.configMap("a-config"), f.configMap("a-extra"))
+		f.setValue("extra", "")
+		f.orphanAt(slow, lag)
+		assertKept("after the orphan deletion")
+	})
+}
+
+func TestFault42LaggingReplicaDeletesNothing(t *testing.T) {
+	t.Parallel()
+	for name, graph := range map[string]func(*fixture) dependents{
+		"a claim is switched on": func(f *fixture) dependents {
+			volume := f.volume("a-data")
+			volume.When = whenSet("data")
+			return dependents{"Data": &volume}
+		},
+		"a set gains a claim": func(f *fixture) dependents {
+			return dependents{"Data": &dependent.Set[*App, *corev1.PersistentVolumeClaim]{
+				Retain: never,
+				Desired: func(_ *dependent.Scope, a *App) ([]*corev1.PersistentVolumeClaim, error) {
+					all := []*corev1.PersistentVolumeClaim{f.claim("a-first")}
+					if a.Spec.Values["data"] != "" {
+						all = append(all, f.claim("a-data"))
+					}
+					return all, nil
+				},
+			}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.install(f.build(graph(f)))
+			catchUp := f.proxy.HoldWatches("apps")
+			showClaims := f.proxy.HoldWatches("persistentvolumeclaims")
+			other := harness.Run(t, f.c, f.namespace, f.build(graph(f)))
+			f.setValue("data", "on")
+			f.awaitReady()
+			other.Stop()
+			assertKept := f.keep(f.claim("a-data"))
+
+			f.AwaitPass(showClaims)
+			f.Settle()
+			assertKept("while the watch lags")
+			catchUp()
+			f.awaitReady()
+			f.Settle()
+			f.assertNone("a delete", isDelete)
+			f.assertNoErrorLogged()
+		})
+	}
+}
+
+// lever is a kind of one's own that does nothing but report its removal.
+type lever struct {
+	when   func(*App) (bool, error)
+	remove func() error
+}
+
+func (l *lever) Declare(*dependent.Site) (dependent.Declaration[*App], error) {
+	return dependent.Declaration[*App]{When: l.when}, nil
+}
+func (l *lever) Converge(*dependent.Scope, *App) error { return nil }
+func (l *lever) Inspect(*dependent.Scope, *App) error  { return nil }
+func (l *lever) Remove(*dependent.Scope, *App) error   { return l.remove() }
+
+func TestFault42RevertedSwitchOffRemovesNothing(t *testing.T) {
+	t.Parallel()
+	slowWhen := func(slow *barrier) func(*App) (bool, error) {
+		return func(a *App) (bool, error) {
+			if a.Spec.Values["extra"] == "" {
+				slow.wait()
+			}
+			return whenSet("extra")(a)
+		}
+	}
+	for name, declare := range map[string]func(*fixture, *barrier) dependent.Dependent[*App]{
+		"an object": func(_ *fixture, slow *barrier) dependent.Dependent[*App] {
+			extra := versioned("extra")
+			extra.When = slowWhen(slow)
+			return &extra
+		},
+		"an object, during its BeforeRemove": func(_ *fixture, slow *barrier) dependent.Dependent[*App] {
+			extra := versioned("extra")
+			extra.When = whenSet("extra")
+			extra.BeforeRemove = func(*dependent.Scope, *App, *corev1.ConfigMap) error {
+				slow.wait()
+				return nil
+			}
+			return &extra
+		},
+		"an External": func(f *fixture, slow *barrier) dependent.Dependent[*App] {
+			external := f.buckets.External()
+			external.When = slowWhen(slow)
+			return &external
+		},
+		"a running Task": func(f *fixture, slow *barrier) dependent.Dependent[*App] {
+			task := f.migration()
+			task.When = slowWhen(slow)
+			task.Run = func(*dependent.Scope, *App, string) error { return dependent.Wait("under way") }
+			task.Undo = func(*dependent.Scope, *App, string) error { return f.writeOutside("delete by Undo", func() {}) }
+			return &task
+		},
+		"a kind of one's own": func(f *fixture, slow *barrier) dependent.Dependent[*App] {
+			return &lever{when: slowWhen(slow), remove: func() error { return f.writeOutside("delete by Remove", func() {}) }}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.backoff.First = time.Second // so that the Task's polls leave room to settle
+			slow := f.barrier()
+			f.run(f.build(dependents{"Extra": declare(f, slow)}))
+			f.create(f.app)
+			f.awaitVerdict()
+
+			f.setValue("extra", "")
+			slow.awaitReached()
+			catchUp := f.proxy.HoldWatches("apps")
+			f.setValue("extra", "on")
+			slow.open()
+			f.Settle()
+			catchUp()
+			f.awaitVerdict()
+			f.assertNone("a delete", isDelete)
+			f.assertOutside("delete")
+			f.assertNoErrorLogged()
+		})
+	}
+}
+
+func TestFault42OneReadServesAShrinkingSet(t *testing.T) {
+	f := newFixture(t)
+	f.app.Spec.Replicas = 40
+	f.install(f.build(dependents{"Members": new(members())}))
+	surplus := f.members()[2:]
+	f.proxy.Reset()
+	f.setReplicas(2)
+	harness.AwaitGone(t, f.c, surplus...)
+	f.awaitReady()
+	f.Settle()
+	f.assertReadsAppOnce()
+}
+
+func TestFault56CreationStopsWithThePrimary(t *testing.T) {
+	t.Parallel()
+	for name, options := range map[string][]workflow.Option{"it has gone": nil, "our finalizer holds it": {workflow.OrderedDeletion()}} {
+		t.Run(name, func(t *testing.T) {
+			// The limit leaves room for the writes that are in flight.
+			const size, before, limit = 400, 10, 100
+			f := newFixture(t)
+			f.app.Spec.Replicas = size
+			midway := f.barrier()
+			var writes atomic.Int32
+			f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+				if r.IsWrite() && r.Resource == "configmaps" && writes.Add(1) > before {
+					midway.wait()
+				}
+				return nil
+			})
+			f.run(f.build(dependents{"Members": new(members())}, options...))
+			f.create(f.app)
+			midway.awaitReached()
+			f.delete(f.app)
+			f.await("the operator's watch shows the deletion", func(ctx context.Context) error {
+				var app App
+				if err := (*f.cache.Load()).Get(ctx, client.ObjectKeyFromObject(f.app), &app); err != nil || app.DeletionTimestamp != nil {
+					return client.IgnoreNotFound(err)
+				}
+				return errors.New("it does not")
+			})
+			midway.open()
+			f.await("the App is gone", f.isGone)
+			f.Settle()
+			if created := len(f.proxy.Requests().Where(isCreation)); created > limit {
+				t.Errorf("%d of %d objects were created, though the App was deleted after %d", created, size, before)
+			}
+			f.assertNoErrorLogged()
+		})
+	}
+}
