@@ -98,7 +98,7 @@ func (s *Site) Workflow() string { return (*pass.Site)(s).Workflow() }
 // Name returns the name of the dependent, with that of its group in front.
 func (s *Site) Name() string { return (*pass.Site)(s).Name() }
 
-func (s *Site) builtIn(traits pass.Traits) { *(*pass.Site)(s).Traits() = traits }
+func (s *Site) builtIn(traits pass.Traits) { (*pass.Site)(s).Declare(traits) }
 
 // Wait returns the error that means "not yet". The dependent is Waiting, with
 // the formatted text as its reason in the primary's status. Keep that text the

@@ -13,6 +13,7 @@ import (
 
 	"github.com/espalier/espalier/internal/owned"
 	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/stamp"
 )
 
 // External is something outside Kubernetes, described by a T: a database, a
@@ -73,12 +74,6 @@ type Observed[T any] struct {
 	Mark string
 }
 
-// externalState is what an External stores on its primary.
-type externalState struct {
-	// IDs lists every thing that may exist, the wanted one last.
-	IDs []string `json:"ids,omitempty"`
-}
-
 // Get returns the thing as it was last observed. It fails the caller if there is none.
 func (e *External[P, T]) Get(s *Scope) T { return require[T](s, e) }
 
@@ -100,9 +95,9 @@ func (e *External[P, T]) Declare(site *Site) (Declaration[P], error) {
 		errs = append(errs, errNoRetain)
 	}
 	site.builtIn(pass.Traits{
-		Self: e, Stateful: true, Container: true, Finalizes: true,
+		Self: e, Stateful: true, StoresThings: true, Container: true, Finalizes: true,
 		Exists: func(step *pass.Step) (bool, error) {
-			var state externalState
+			var state stamp.Things
 			err := step.Load(&state)
 			return len(state.IDs) > 0, err
 		},
@@ -113,6 +108,7 @@ func (e *External[P, T]) Declare(site *Site) (Declaration[P], error) {
 
 // Converge implements [Dependent].
 func (e *External[P, T]) Converge(s *Scope, primary P) error {
+	defer s.step().Enter(e)()
 	id, err := call(s, "ID", primary, e.ID)
 	if err != nil {
 		return err
@@ -140,7 +136,7 @@ func (e *External[P, T]) Converge(s *Scope, primary P) error {
 // record stores the ID on the primary, behind a finalizer.
 func (e *External[P, T]) record(s *Scope, id string) error {
 	step := s.step()
-	var state externalState
+	var state stamp.Things
 	if err := errors.Join(step.Load(&state), step.Finalize()); err != nil {
 		return err
 	}
@@ -170,7 +166,7 @@ func (e *External[P, T]) write(s *Scope, thing Thing, desired T, actual *Observe
 		step.Did(change)
 		return nil, step.Unknowable("what follows its " + function + " cannot be known before")
 	}
-	if err := pass.Do(step, function, act); err != nil {
+	if err := pass.Act(step, function, act); err != nil {
 		return nil, err
 	}
 	step.Did(change)
@@ -251,7 +247,8 @@ func mark(s *Scope, workflow string) string {
 
 // Inspect implements [Dependent].
 func (e *External[P, T]) Inspect(s *Scope, _ P) error {
-	var state externalState
+	defer s.step().Enter(nil)()
+	var state stamp.Things
 	if err := s.step().Load(&state); err != nil {
 		return err
 	}
@@ -272,12 +269,15 @@ func (e *External[P, T]) Inspect(s *Scope, _ P) error {
 }
 
 // Remove implements [Dependent].
-func (e *External[P, T]) Remove(s *Scope, _ P) error { return e.removeAllBut(s, 0) }
+func (e *External[P, T]) Remove(s *Scope, _ P) error {
+	defer s.step().Enter(e)()
+	return e.removeAllBut(s, 0)
+}
 
 // removeAllBut removes the stored things, except for the last few.
 func (e *External[P, T]) removeAllBut(s *Scope, last int) error {
 	step := s.step()
-	var state, left externalState
+	var state, left stamp.Things
 	if err := step.Load(&state); err != nil || len(state.IDs) <= last {
 		return err
 	}
@@ -296,7 +296,7 @@ func (e *External[P, T]) removeAllBut(s *Scope, last int) error {
 		}
 		left.IDs = append(left.IDs, id)
 	}
-	if err := step.Save(left); !errors.Is(err, pass.ErrPrimaryGone) {
+	if err := step.SaveDone(left); !errors.Is(err, pass.ErrPrimaryGone) {
 		errs = append(errs, err)
 	}
 	return owned.Summarize(errs)
@@ -311,7 +311,11 @@ func (e *External[P, T]) remove(s *Scope, id string) error {
 		return step.Unknowable("what follows its Delete cannot be known before")
 	} else if actual != nil {
 		thing := Thing{ID: id, Mark: actual.Mark}
-		if err := pass.Do(step, "Delete", func() error { return e.Delete(s, step.Primary().(P), thing) }); err != nil {
+		step.Saw()
+		if err := step.Confirm(); err != nil {
+			return err
+		}
+		if err := pass.Act(step, "Delete", func() error { return e.Delete(s, step.Primary().(P), thing) }); err != nil {
 			return err
 		}
 		step.Did(deletion)

@@ -54,6 +54,7 @@ func (r *Ref[P, T]) Declare(site *Site) (Declaration[P], error) {
 // Converge implements [Dependent].
 func (r *Ref[P, T]) Converge(s *Scope, primary P) error {
 	step := s.step()
+	defer step.Enter(nil)()
 	store, target, err := locate(s, primary, r.Optional, r.Namespace)
 	if err != nil {
 		return err
@@ -149,6 +150,7 @@ func (r *Refs[P, T]) Declare(site *Site) (Declaration[P], error) {
 // Converge implements [Dependent].
 func (r *Refs[P, T]) Converge(s *Scope, primary P) error {
 	step := s.step()
+	defer step.Enter(nil)()
 	store, target, err := locate(s, primary, r.Optional, r.Namespace)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package dependent
 import (
 	"errors"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -61,6 +62,8 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 	_, isClaim := prototype.(*corev1.PersistentVolumeClaim)
 	isNamespace = isNamespace || set.Kind.GroupKind() == schema.GroupKind{Kind: "Namespace"}
 	isClaim = isClaim || set.Kind.GroupKind() == schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	_, isJob := prototype.(*batchv1.Job)
+	isJob = isJob || set.Kind.GroupKind() == owned.JobKind
 	if (isNamespace || isClaim) && set.Retain == nil {
 		errs = append(errs, errNoRetain)
 	}
@@ -71,29 +74,43 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 		errs = append(errs, errors.New("sets both CreateOnce and Recreate"))
 	}
 
-	var self any = set
-	if set.single != nil {
-		self = set.single
-	}
 	site.builtIn(pass.Traits{
-		Self: self, Prototype: prototype, Source: set.Source, Owns: true, Container: isNamespace,
-		Finalizes: set.BeforeRemove != nil, WritesPrimary: set.CreateOnce && !set.Regenerate,
-		Exists: func(step *pass.Step) (bool, error) { return len(step.Own()) > 0, nil },
-		Prune:  set.spec().Prune, PrunesAtOnce: set.single == nil && !isNamespace,
+		Self: set.self(), Prototype: prototype, Source: set.Source, Owns: true, Container: isNamespace,
+		Finalizes: set.BeforeRemove != nil, GatesRemoval: set.BeforeRemove != nil, Protect: owned.Protect,
+		WritesPrimary: (set.CreateOnce || isJob) && !set.Regenerate,
+		Exists:        func(step *pass.Step) (bool, error) { return len(step.Own()) > 0, nil },
+		Prune:         set.spec().Prune, PrunesAtOnce: set.single == nil && !isNamespace,
 	})
 	return Declaration[P]{When: set.When, Hold: set.Hold, Retain: set.Retain, Options: set.Options}, errors.Join(errs...)
 }
 
 var errNoRetain = errors.New("holds data, so it must set Retain, to true or to false")
 
+// self returns the dependent that the author has declared.
+func (set *Set[P, T]) self() any {
+	if set.single != nil {
+		return set.single
+	}
+	return set
+}
+
 // Converge implements [Dependent].
-func (set *Set[P, T]) Converge(s *Scope, _ P) error { return set.spec().Converge(s.step()) }
+func (set *Set[P, T]) Converge(s *Scope, _ P) error {
+	defer s.step().Enter(set.self())()
+	return set.spec().Converge(s.step())
+}
 
 // Inspect implements [Dependent].
-func (set *Set[P, T]) Inspect(s *Scope, _ P) error { return set.spec().Inspect(s.step()) }
+func (set *Set[P, T]) Inspect(s *Scope, _ P) error {
+	defer s.step().Enter(nil)()
+	return set.spec().Inspect(s.step())
+}
 
 // Remove implements [Dependent].
-func (set *Set[P, T]) Remove(s *Scope, _ P) error { return set.spec().Remove(s.step()) }
+func (set *Set[P, T]) Remove(s *Scope, _ P) error {
+	defer s.step().Enter(set.self())()
+	return set.spec().Remove(s.step())
+}
 
 func (set *Set[P, T]) spec() *owned.Spec {
 	return &owned.Spec{

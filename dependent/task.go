@@ -102,7 +102,7 @@ func (t *Task[P]) Declare(site *Site) (Declaration[P], error) {
 	}}
 	if t.Job != nil {
 		traits.Prototype, traits.Owns = &batchv1.Job{}, true
-		traits.Prune, traits.PrunesAtOnce = new(owned.Spec).Prune, true
+		traits.Prune, traits.PrunesAtOnce, traits.Protect = new(owned.Spec).Prune, true, owned.Protect
 	}
 	site.builtIn(traits)
 	return Declaration[P]{When: t.When, Hold: t.Hold, Options: t.Options}, errors.Join(errs...)
@@ -111,6 +111,7 @@ func (t *Task[P]) Declare(site *Site) (Declaration[P], error) {
 // Converge implements [Dependent].
 func (t *Task[P]) Converge(s *Scope, primary P) error {
 	step := s.step()
+	defer step.Enter(t)()
 	key, state, err := t.position(s, primary)
 	if err != nil {
 		return err
@@ -128,6 +129,11 @@ func (t *Task[P]) Converge(s *Scope, primary P) error {
 		if err := step.Save(state); err != nil {
 			return err
 		}
+	} else if !step.RanBefore() {
+		// Another replica began it, and may have ended it since.
+		if err := step.Confirm(); err != nil {
+			return err
+		}
 	}
 
 	ran := pass.Change{Action: pass.Ran, Key: client.ObjectKey{Name: key}}
@@ -138,11 +144,11 @@ func (t *Task[P]) Converge(s *Scope, primary P) error {
 		step.Did(ran)
 		err = step.Unknowable(fmt.Sprintf("it has to run for %q", key))
 	default:
-		err = pass.Do(step, "Run", func() error { return t.Run(s, step.Primary().(P), key) })
+		err = pass.Act(step, "Run", func() error { return t.Run(s, step.Primary().(P), key) })
 	}
 	if err == nil {
 		state.Completed, state.Running = key, false
-		if err := step.Save(state); err != nil {
+		if err := step.SaveDone(state); err != nil {
 			step.Withhold()
 			return err
 		}
@@ -188,7 +194,10 @@ func (t *Task[P]) abandon(s *Scope, state *taskState) error {
 			step.Did(undone)
 			return step.Unknowable(fmt.Sprintf("it has to undo %q", key))
 		}
-		if err := pass.Do(step, "Undo", func() error { return t.Undo(s, step.Primary().(P), key) }); err != nil {
+		if err := step.Confirm(); err != nil {
+			return err
+		}
+		if err := pass.Act(step, "Undo", func() error { return t.Undo(s, step.Primary().(P), key) }); err != nil {
 			return fmt.Errorf("undoing %q: %w", key, err)
 		}
 		step.Did(undone)
@@ -199,6 +208,7 @@ func (t *Task[P]) abandon(s *Scope, state *taskState) error {
 
 // Inspect implements [Dependent].
 func (t *Task[P]) Inspect(s *Scope, primary P) error {
+	defer s.step().Enter(nil)()
 	if s.step().Peeking() {
 		var state taskState
 		if err := s.step().Load(&state); err != nil {
@@ -220,6 +230,7 @@ func (t *Task[P]) Inspect(s *Scope, primary P) error {
 // Remove implements [Dependent].
 func (t *Task[P]) Remove(s *Scope, _ P) error {
 	step := s.step()
+	defer step.Enter(t)()
 	if t.Job != nil {
 		if err := new(owned.Spec).Remove(step); err != nil {
 			return err
@@ -235,5 +246,5 @@ func (t *Task[P]) Remove(s *Scope, _ P) error {
 	if err := t.abandon(s, &state); err != nil {
 		return err
 	}
-	return step.Save(state)
+	return step.SaveDone(state)
 }

@@ -35,6 +35,7 @@ func (v *Value[P, T]) Declare(site *Site) (_ Declaration[P], err error) {
 
 // Converge implements [Dependent].
 func (v *Value[P, T]) Converge(s *Scope, primary P) error {
+	defer s.step().Enter(nil)()
 	value, err := call(s, "Compute", primary, v.Compute)
 	if err == nil {
 		Provide(s, value)

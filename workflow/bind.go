@@ -9,19 +9,14 @@ import (
 
 // bind makes a dependent's methods those of its node.
 func bind[P client.Object](n *pass.Node, d dependent.Dependent[P], finalize bool) {
-	method := func(fn func(*dependent.Scope, P) error) func(*pass.Step) error {
-		embeds := n.Self != nil && n.Self != any(d) // so it may override the built-in kind's method
-		return func(s *pass.Step) error {
-			err := fn((*dependent.Scope)(s.Handle()), s.Primary().(P))
-			if embeds {
-				return s.Redact(err)
-			}
-			return err
-		}
-	}
-	n.Converge, n.Inspect, n.Remove = method(d.Converge), method(d.Inspect), method(d.Remove)
-	if n.Self == nil {
+	setMethods(n, d)
+	n.Custom, n.FinalizesFirst = n.Self != any(d), finalize
+	if builtIn, wraps := n.Self.(dependent.Dependent[P]); !wraps {
 		guard(n)
+	} else if n.Custom {
+		var inner pass.Node
+		setMethods(&inner, builtIn)
+		guardWrapper(n, &inner)
 	}
 	if converge := n.Converge; finalize {
 		n.Converge = func(s *pass.Step) error {
@@ -33,18 +28,30 @@ func bind[P client.Object](n *pass.Node, d dependent.Dependent[P], finalize bool
 	}
 }
 
+func setMethods[P client.Object](n *pass.Node, d dependent.Dependent[P]) {
+	method := func(fn func(*dependent.Scope, P) error) func(*pass.Step) error {
+		return func(s *pass.Step) error { return fn((*dependent.Scope)(s.Handle()), s.Primary().(P)) }
+	}
+	n.Converge, n.Inspect, n.Remove = method(d.Converge), method(d.Inspect), method(d.Remove)
+}
+
+func bounded(name string, method func(*pass.Step) error) func(*pass.Step) error {
+	return func(s *pass.Step) error { return pass.Do(s, name, func() error { return method(s) }) }
+}
+
+func act(s *pass.Step, name string, method func(*pass.Step) error) error {
+	return pass.Act(s, name, func() error { return method(s) })
+}
+
 // guard gives a kind of the author's what the built-in ones see to themselves:
 // deadlines, Retain, and previews that change nothing.
 func guard(n *pass.Node) {
-	converge, inspect, remove := n.Converge, n.Inspect, n.Remove
-	call := func(s *pass.Step, name string, method func(*pass.Step) error) error {
-		return pass.Do(s, name, func() error { return method(s) })
-	}
+	converge, inspect, remove := n.Converge, bounded("Inspect", n.Inspect), n.Remove
 	n.Inspect = func(s *pass.Step) error {
 		if s.Preview() == pass.Render {
 			return s.Unknowable("only a pass can inspect it")
 		}
-		return call(s, "Inspect", inspect)
+		return inspect(s)
 	}
 	guardedInspect := n.Inspect
 	n.Exists = func(s *pass.Step) (bool, error) {
@@ -56,7 +63,7 @@ func guard(n *pass.Node) {
 	}
 	n.Converge = func(s *pass.Step) error {
 		if s.Preview() == pass.Real {
-			return call(s, "Converge", converge)
+			return act(s, "Converge", converge)
 		}
 		err := guardedInspect(s)
 		s.Unknown = err != nil
@@ -69,6 +76,46 @@ func guard(n *pass.Node) {
 		if s.Preview() != pass.Real {
 			return s.Unknowable("only its Remove can tell whether it has gone")
 		}
-		return call(s, "Remove", remove)
+		if err := s.ConfirmRemoval(); err != nil {
+			return err
+		}
+		return act(s, "Remove", remove)
+	}
+}
+
+// guardWrapper is guard for a kind of the author's that has a built-in one inside. Any method may
+// be overridden, so wherever nothing may change, the built-in kind's runs in its place.
+func guardWrapper(n, inner *pass.Node) {
+	converge, inspect, remove := bounded("Converge", n.Converge), bounded("Inspect", n.Inspect), n.Remove
+	n.Inspect = inspect
+	n.Converge = func(s *pass.Step) error {
+		switch {
+		case n.ReadOnly && (s.Preview() != pass.Real || s.Held()):
+			return inspect(s)
+		case s.Preview() == pass.Real:
+			return converge(s)
+		}
+		err := inner.Converge(s)
+		if err == nil {
+			err = inspect(s) // for a value of the author's own
+		}
+		return err
+	}
+	n.Remove = func(s *pass.Step) error {
+		retained, _, err := s.Retained()
+		if err != nil {
+			return err
+		}
+		if retained || s.Preview() != pass.Real || s.Held() {
+			return inner.Remove(s)
+		}
+		if n.Exists != nil {
+			if exists, _ := n.Exists(s); exists {
+				if err := s.Confirm(); err != nil {
+					return err
+				}
+			}
+		}
+		return act(s, "Remove", remove)
 	}
 }

@@ -49,6 +49,7 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	}
 	c.link()
 	c.addConditions()
+	c.checkStateField()
 	if c.problems != nil {
 		return nil, w.named(c.problems...)
 	}
@@ -120,6 +121,9 @@ func (c *construction[P]) applyOptions() {
 			c.problem("one of its Retired kinds is nil")
 		}
 	}
+	if slices.Contains(w.retiredNames, "") {
+		c.problem("one of its RetiredDependents is empty")
+	}
 }
 
 func (w *Workflow[P]) managers() []string { return append([]string{w.name}, w.previousManagers...) }
@@ -152,10 +156,10 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 
 	site := pass.NewSite(w.managers(), e.name)
 	declared, err := safeDeclare(e.dependent, (*dependent.Site)(site))
-	for _, err := range flatten([]error{err}) {
+	for _, err := range flatten([]error{err, site.Err()}) {
 		c.problem("%s %w", e.name, err)
 	}
-	n.Traits = *site.Traits()
+	n.Traits = site.Traits()
 	for _, identity := range []any{e.dependent, n.Self} {
 		if first, taken := c.identities[identity]; taken && first != i {
 			c.problem("%s is the same dependent as %s", e.name, w.nodes[first].Name)
@@ -232,7 +236,7 @@ func (c *construction[P]) addStrays() {
 	for _, t := range traits {
 		goType, gvk := reflect.TypeOf(t.Prototype).Elem(), t.Prototype.GetObjectKind().GroupVersionKind()
 		if key := [2]any{goType, gvk}; !seen[key] {
-			seen[key] = true
+			seen[key], t.Protect = true, owned.Protect
 			w.nodes = append(w.nodes, pass.Node{
 				Name: retiredPrefix + kindName(t.Prototype), Role: pass.Strays, Group: pass.NoGroup,
 				Timeout: w.timeout, Remove: new(owned.Spec).Remove, Traits: t,

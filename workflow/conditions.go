@@ -35,6 +35,7 @@ type groupCondition struct {
 
 func (w *Workflow[P]) readyType() string   { return w.conditionPrefix + "Ready" }
 func (w *Workflow[P]) stalledType() string { return w.conditionPrefix + "Stalled" }
+func (w *Workflow[P]) leftType() string    { return w.conditionPrefix + pass.LeftBehind }
 
 func (c *construction[P]) addConditions() {
 	w := c.w
@@ -96,7 +97,11 @@ func (w *Workflow[P]) conditions(p *pass.Pass, result Result) []metav1.Condition
 	if terminal := result.only(func(o Outcome) bool { return pass.IsTerminal(o.Err) }); len(terminal.Outcomes) > 0 {
 		stalled.Status, stalled.Reason, stalled.Message = metav1.ConditionTrue, "TerminalError", terminal.Message()
 	}
-	conditions := []metav1.Condition{readiness(w.readyType(), result), stalled}
+	left := metav1.Condition{Type: w.leftType()}
+	if parts := leftBehind(p); parts != nil {
+		left.Status, left.Reason, left.Message = metav1.ConditionTrue, "Kept", join(parts, "; ")
+	}
+	conditions := []metav1.Condition{readiness(w.readyType(), result), stalled, left}
 	for _, g := range w.groups {
 		part := result.only(func(o Outcome) bool { return g.members[o.Name] })
 		if part.Ready && (p.Off(g.node) || p.Terminating()) {
@@ -106,6 +111,13 @@ func (w *Workflow[P]) conditions(p *pass.Pass, result Result) []metav1.Condition
 		}
 	}
 	return conditions
+}
+
+func leftBehind(p *pass.Pass) (parts []string) {
+	for _, left := range p.LeftBehind() {
+		parts = append(parts, clip(left.Message, maxReasonBytes))
+	}
+	return parts
 }
 
 func (r Result) only(keep func(Outcome) bool) Result {
@@ -168,9 +180,18 @@ func setCondition(status, before map[string]any, c metav1.Condition, generation 
 
 // readyCondition returns the workflow's Ready condition on a primary, or nil.
 func (w *Workflow[P]) readyCondition(primary client.Object) map[string]any {
+	return w.condition(primary, w.readyType())
+}
+
+func (w *Workflow[P]) condition(primary client.Object, conditionType string) map[string]any {
 	status, _ := w.statusOf(primary) // one that cannot be encoded has none
-	ready, _ := findCondition(status, w.readyType())
-	return ready
+	condition, _ := findCondition(status, conditionType)
+	return condition
+}
+
+func (w *Workflow[P]) reported(primary client.Object) (handled, ready bool) {
+	condition := w.readyCondition(primary)
+	return condition != nil, condition["status"] == string(metav1.ConditionTrue) && condition["observedGeneration"] == primary.GetGeneration()
 }
 
 // statusIsCurrent reports whether the Ready condition is for the primary's generation.

@@ -42,8 +42,25 @@ func (r *Reconciler[P]) logOutcomes(ctx context.Context, p *pass.Pass) {
 	}
 }
 
+// warnOfLeft warns once of each thing that is left behind. The condition carries that over a restart.
+func (r *Reconciler[P]) warnOfLeft(t *tracked, p *pass.Pass, before client.Object) {
+	if len(p.LeftBehind()) == 0 && t.left == nil || p.Stopped() != nil && !p.Released() {
+		return
+	}
+	if t.left == nil {
+		message, _ := r.w.condition(before, r.w.leftType())["message"].(string)
+		t.left = &message
+	}
+	for _, left := range p.LeftBehind() {
+		if !strings.Contains(*t.left, clip(left.Message, maxReasonBytes)) {
+			p.Warn(left)
+		}
+	}
+	t.left = new(strings.Join(leftBehind(p), "; "))
+}
+
 // announce sends the Events for a pass. before is the primary as the pass found it.
-func (r *Reconciler[P]) announce(t *tracked, p *pass.Pass, before client.Object, result Result) {
+func (r *Reconciler[P]) announce(t *tracked, p *pass.Pass, before client.Object, result Result, overtaken bool) {
 	if r.recorder == nil {
 		return
 	}
@@ -70,7 +87,7 @@ func (r *Reconciler[P]) announce(t *tracked, p *pass.Pass, before client.Object,
 			failing = append(failing, o.Name)
 		}
 	}
-	if p.Released() {
+	if p.Released() || overtaken {
 		return
 	}
 

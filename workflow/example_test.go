@@ -307,3 +307,22 @@ func ExampleWorkflow_Rules() {
 	// [apps] [get list watch]
 	// [apps/finalizers apps/status] [update]
 }
+
+// A release that has dropped the dependent Password for good lets its Secret go.
+func ExampleRetiredDependents() {
+	b := workflow.New[*v1.App]("shop", workflow.RetiredDependents("Password"))
+	b.Add("Login", &Object[*corev1.Secret]{Desired: func(_ *dependent.Scope, app *v1.App) (*corev1.Secret, error) {
+		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: app.Name + "-login"}}, nil
+	}})
+	_, err := b.Build()
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+// The status type has a field State string with the JSON name "state".
+func ExampleStateInStatus() {
+	b := workflow.New[*v1.App]("shop", workflow.StateInStatus("state"))
+	_, err := b.Build()
+	fmt.Println(err)
+	// Output: <nil>
+}

@@ -24,6 +24,8 @@ type settings struct {
 	selector         labels.Selector
 	orderedDeletion  bool
 	retired          []client.Object
+	retiredNames     []string
+	stateField       *string
 	hooks            []any // each a hook of some primary type, which Build checks
 	conditionPrefix  string
 	primaryKind      schema.GroupVersionKind
@@ -60,9 +62,25 @@ func OrderedDeletion() Option {
 }
 
 // Retired names kinds that no dependent owns any more, by an empty object of each,
-// so that the objects left by earlier versions are found and pruned.
+// so that the objects left by earlier versions are found and pruned. It also gives up
+// all objects of those kinds that [RetiredDependents] could give up by name.
 func Retired(kinds ...client.Object) Option {
 	return func(s *settings) { s.retired = append(s.retired, kinds...) }
+}
+
+// RetiredDependents names dependents or groups that have left the code for good. Without it, a
+// build that does not know a dependent keeps its create-once objects, volume claims, Namespaces
+// and CRDs until the primary is deleted, since it may be a rollback. Their kind must still be
+// owned by some dependent, or be [Retired].
+func RetiredDependents(names ...string) Option {
+	return func(s *settings) { s.retiredNames = append(s.retiredNames, names...) }
+}
+
+// StateInStatus keeps a copy of the workflow's state in the string field of the primary's status
+// that has this JSON name. The state is an annotation, which a tool that replaces the primary
+// wipes. A running operator puts it back from memory; the copy serves when none was running.
+func StateInStatus(field string) Option {
+	return func(s *settings) { s.stateField = &field }
 }
 
 // ConditionPrefix is for a second workflow on the same primaries. Its conditions

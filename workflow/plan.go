@@ -72,6 +72,7 @@ func (w *Workflow[P]) preview(ctx context.Context, c client.Client, primary P, k
 	if annotations := primary.GetAnnotations(); kind == pass.Render {
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, stamp.StatePrefix) })
 		primary.SetAnnotations(annotations)
+		r.engine.StateCopy = nil
 	}
 	return r.engine.Run(ctx, r.engine.NewMemory(primary.GetUID()), pass.Input{Primary: primary, Preview: kind})
 }

@@ -22,7 +22,7 @@ import (
 //
 // What only a pass can tell must be declared in a dependent's Rules: patch on the
 // primary, for an object in another namespace; get on the kind of an owner from which
-// it adopts; and whatever a Role or a binding that it owns grants.
+// it adopts; list on the kind of a CRD that it owns; and whatever a Role or a binding that it owns grants.
 func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]rbacv1.PolicyRule, error) {
 	var errs []error
 	locate := func(name string, prototype client.Object) (_ schema.GroupResource, namespaced bool) {
@@ -43,7 +43,7 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	if gvk, _ := kinds.Resolve(w.primary, scheme); w.writesStatus(gvk) {
 		needs.add(primary, "/status", "update")
 	}
-	if len(w.retired) > 0 {
+	if len(w.retired)+len(w.retiredNames) > 0 {
 		needs.add(primary, "", "patch") // to release a finalizer that a retired dependent brought
 	}
 
@@ -59,7 +59,7 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 			}
 			if n.Owns && n.Role == pass.Dependent {
 				needs.add(resource, "", "create", "patch")
-				if finalized = finalized || w.orderedDeletion || n.Retain != nil || primaryNamespaced && !namespaced; !finalized {
+				if finalized = finalized || w.orderedDeletion || n.Retain != nil || resource == definitions || primaryNamespaced && !namespaced; !finalized {
 					needs.add(primary, "/finalizers", "update") // to set blockOwnerDeletion
 				}
 			}
@@ -77,6 +77,8 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	}
 	return append(needs.rules(), special...), nil
 }
+
+var definitions = schema.GroupResource{Group: kinds.Definition.Group, Resource: "customresourcedefinitions"}
 
 // grants holds the verbs for each resource.
 type grants map[schema.GroupResource][]string

@@ -31,6 +31,7 @@ type Reconciler[P client.Object] struct {
 	hasStatus  bool
 	meter      *meter
 	wasOverdue func(client.Object, string) bool
+	reported   func(client.Object) (handled, ready bool)
 	recorder   events.EventRecorder // nil without a manager
 	source     *wakeSource[P]       // nil without a manager
 	roster
@@ -91,6 +92,7 @@ func (r *Reconciler[P]) init(hub *eventsource.Hub, wake func(client.ObjectKey), 
 	}
 	r.engine, err = pass.NewEngine(r.w.graph, pass.Settings{
 		Managers: r.w.managers(), Primary: r.w.primary, OrderedDeletion: r.w.orderedDeletion, Hub: hub, Wake: wake,
+		RetiredKinds: r.w.retired, RetiredNames: r.w.retiredNames, StateCopy: r.w.stateCopy(),
 		Clock: s.clock, Backoff: r.schedule.Backoff.Delay, Reapply: func() time.Duration { return schedule.Jitter(s.reapply) },
 	})
 	if err != nil {
@@ -100,7 +102,10 @@ func (r *Reconciler[P]) init(hub *eventsource.Hub, wake func(client.ObjectKey), 
 	if !r.hasStatus && r.w.hook != nil {
 		return s, fmt.Errorf("it has a Status hook, but status is written only on custom kinds that have one, and not on %s", r.engine.PrimaryKind().Kind)
 	}
-	r.wasOverdue, r.meter = r.w.wasOverdue, newMeter(r.w.name)
+	if !r.hasStatus && r.w.stateField != nil {
+		return s, fmt.Errorf("it has StateInStatus, but status is written only on custom kinds that have one, and not on %s", r.engine.PrimaryKind().Kind)
+	}
+	r.wasOverdue, r.reported, r.meter = r.w.wasOverdue, r.w.reported, newMeter(r.w.name)
 	r.roster.engine, r.dropped = r.engine, func(t *tracked) { r.meter.drop(&t.gauged, r.w.nodes) }
 	return s, nil
 }
@@ -129,7 +134,7 @@ func (r *Reconciler[P]) Reconcile(ctx context.Context, req reconcile.Request) (r
 // up twice. A primary is forgotten only after the cache has dropped it.
 func (r *Reconciler[P]) alreadyReleased(ctx context.Context, key client.ObjectKey, primary P) bool {
 	if t := r.lookup(key); t != nil {
-		return t.memory.UID() == primary.GetUID() && t.released.Load()
+		return t.memory.UID() == primary.GetUID() && t.memory.Released()
 	}
 	return apierrors.IsNotFound(r.primaries.Get(ctx, key, r.w.NewPrimary(), client.UnsafeDisableDeepCopy))
 }
@@ -179,15 +184,14 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 	debug.Info("Pass begins")
 	defer debug.Info("Pass ends")
 	tick := r.advanceTick(t, primary)
-	p, err := r.engine.Run(ctx, t.memory, pass.Input{Primary: primary, Cached: cached, WasOverdue: r.wasOverdue})
+	p, err := r.engine.Run(ctx, t.memory, pass.Input{Primary: primary, Cached: cached, WasOverdue: r.wasOverdue, Reported: r.reported})
 	if p == nil || ctx.Err() != nil {
 		t.version = ""
 		return p, reconcile.Result{}, err
 	}
 	err = errors.Join(err, r.report(ctx, t, p, primary))
 	r.meter.observe(p, &t.gauged)
-	t.released.Store(p.Released())
-	if errors.Is(err, errOutdated) {
+	if errors.Is(err, errOutdated) || p.Outdated() {
 		return p, reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 	} else if err != nil {
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {

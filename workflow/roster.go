@@ -27,13 +27,13 @@ type roster struct {
 type tracked struct {
 	memory    *pass.Memory
 	gauged    gauged
-	released  atomic.Bool
 	forgotten atomic.Bool
 	busy      atomic.Bool
 
 	digest    uint64 // of the outcomes that status is known to show
 	version   string // of the primary that shows them
 	phase     phase
+	left      *string   // what has been warned of as left behind; nil before the first report
 	tick      time.Time // when the interval next ends
 	notBefore time.Time // the end of a Retry-After for the primary itself
 }
@@ -55,6 +55,7 @@ func (r *roster) track(key client.ObjectKey, uid types.UID) *tracked {
 		return t
 	}
 	if t != nil {
+		t.memory.Close()
 		r.dropped(t)
 		r.engine.Forget(key)
 	}
@@ -78,6 +79,7 @@ func (r *roster) forget(key client.ObjectKey, only client.Object) {
 			return
 		}
 		t.forgotten.Store(true)
+		t.memory.Close()
 		r.dropped(t)
 		r.mu.Lock()
 		delete(r.byKey, key)

@@ -126,14 +126,17 @@ func (s *wakeSource[P]) concerns(primary client.Object) bool {
 // updated drops the event of a status write, unless that removed our condition.
 func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 	old, primary := e.ObjectOld, e.ObjectNew
-	if t := s.r.lookup(client.ObjectKeyFromObject(primary)); t != nil && t.memory.UID() == primary.GetUID() {
-		t.memory.Seen(primary)
+	key := client.ObjectKeyFromObject(primary)
+	t := s.r.lookup(key)
+	if t == nil && s.r.w.Selects(primary.(P)) && s.r.engine.LostState(old, primary) {
+		t = s.r.track(key, primary.GetUID()) // before its first pass, or on a standby
 	}
+	restored := t != nil && s.r.engine.Seen(t.memory, old, primary)
 	if !s.concerns(old) && !s.concerns(primary) {
 		return false
 	}
 	resync := old.GetResourceVersion() == primary.GetResourceVersion()
-	return resync || !s.r.engine.OnlyStatusDiffers(old, primary) ||
+	return resync || restored || !s.r.engine.OnlyStatusDiffers(old, primary) ||
 		s.r.hasStatus && s.r.w.readyCondition(primary) == nil && s.r.w.readyCondition(old) != nil
 }
 

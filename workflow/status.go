@@ -33,8 +33,8 @@ func (r *Reconciler[P]) report(ctx context.Context, t *tracked, p *pass.Pass, be
 		return nil // after a restart, status knows more than a dependent that has not had its turn
 	}
 
-	// A deletion that the pass learnt of on its way gets a pass of its own.
-	overtaken := !p.Terminating() && p.Latest().GetDeletionTimestamp() != nil
+	// An edit or a deletion that the pass learnt of on its way gets a pass of its own.
+	overtaken := !p.Released() && p.Stopped() != nil
 	writes := r.hasStatus && !p.Released() && !overtaken
 	filled := p.Latest()
 	if writes {
@@ -42,15 +42,16 @@ func (r *Reconciler[P]) report(ctx context.Context, t *tracked, p *pass.Pass, be
 	}
 	result := resultOf(p)
 	r.logOutcomes(ctx, p)
-	if !overtaken {
-		r.announce(t, p, before, result)
-	}
+	r.warnOfLeft(t, p, before)
+	r.announce(t, p, before, result, overtaken)
 	if writes {
 		if err := r.writeStatus(ctx, p, filled, result); err != nil {
 			return fmt.Errorf("writing status: %w", err)
 		}
 	}
-	t.digest, t.version = digest, p.Latest().GetResourceVersion()
+	if !overtaken {
+		t.digest, t.version = digest, p.Latest().GetResourceVersion()
+	}
 	return nil
 }
 
@@ -107,6 +108,7 @@ func (r *Reconciler[P]) nextStatus(p *pass.Pass, filled client.Object, result Re
 	if r.w.conditionPrefix == "" {
 		status["observedGeneration"] = p.Generation()
 	}
+	r.w.copyState(status, p)
 	if reflect.DeepEqual(before, status) {
 		return nil, false, nil
 	}

@@ -29,6 +29,7 @@ type refused struct {
 	refusal error
 	replace bool   // the object may be replaced
 	advice  string // for a field that cannot change
+	theirs  string // names what others have set, if that is the cause
 	while   string // introduces other
 	other   error  // what ended the search for a way out
 }
@@ -68,6 +69,8 @@ func explain(d *matcher.Desired, live client.Object, err error) error {
 			message += "; " + r.while + ": " + other
 		}
 		wrapped = append(wrapped, r.other)
+	case r.theirs != "":
+		message += "; " + r.theirs
 	case immutable:
 		message += "; " + cmp.Or(r.advice, "revert it")
 	}

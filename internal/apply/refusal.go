@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -31,8 +32,10 @@ func (u *update) afterRefusal(ctx context.Context, refusal error) error {
 	if err != nil {
 		return err
 	}
+	var merged *unstructured.Unstructured // what the apply would have made
 	accepted, cleared, err := u.desired.WithoutLeftovers(fresh, u.Manager,
 		func(obj *unstructured.Unstructured) ([]metav1.StatusCause, error) {
+			merged = cmp.Or(merged, obj)
 			err := u.tryInPlace(ctx, fresh, obj)
 			if causes := causesOf(err); len(causes) > 0 && !isStale(err) {
 				return causes, nil
@@ -55,6 +58,12 @@ func (u *update) afterRefusal(ctx context.Context, refusal error) error {
 			return err
 		}
 		return u.takeOverAndApply(ctx)
+	case accepted == nil:
+		if err := u.checkOthers(ctx, fresh, merged, refusal); err != nil {
+			return err
+		}
+	}
+	switch {
 	case !u.Recreate:
 		return &refused{refusal: refusal, advice: "revert it, or set Recreate"}
 	case accepted != nil || !u.Changed:

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"slices"
@@ -13,8 +12,6 @@ import (
 	"k8s.io/client-go/util/csaupgrade"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
-
-	"github.com/espalier/espalier/matcher"
 )
 
 // NeedsTakeover reports whether a previous manager still owns fields of live. An Update makes
@@ -23,9 +20,38 @@ func (w Writer) NeedsTakeover(live client.Object) bool {
 	return slices.ContainsFunc(live.GetManagedFields(), w.isPrevious)
 }
 
+// TakenOver reports whether live has been taken over already. That happens once: whoever
+// writes under a previous manager's name after it is someone else.
+func (w Writer) TakenOver(live client.Object) bool {
+	entries := live.GetManagedFields()
+	i := slices.IndexFunc(entries, w.isOurs)
+	return i >= 0 && !slices.ContainsFunc(entries, func(entry metav1.ManagedFieldsEntry) bool {
+		if entry.Subresource != "" || w.isOurs(entry) || !slices.Contains(w.PreviousManagers, entry.Manager) {
+			return false
+		}
+		// An update owns only what it changed, so one that shares fields with us came first.
+		theirs := w.inheritable(entry)
+		return theirs.Has(digestField) || entry.Operation == metav1.ManagedFieldsOperationUpdate && !theirs.Intersection(fieldsOf(entries[i])).Empty()
+	})
+}
+
 func (w Writer) isPrevious(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Subresource == "" && !w.isOurs(entry) &&
-		(entry.Manager == w.clearingManager() || slices.Contains(w.PreviousManagers, entry.Manager))
+		(entry.Manager == w.clearingManager() || slices.Contains(w.PreviousManagers, entry.Manager) && !w.inheritable(entry).Empty())
+}
+
+// inheritable returns the fields that a takeover takes from an entry. Operators share manager
+// names, so a finalizer or another owner's reference may be anyone's, and stays where it is.
+func (w Writer) inheritable(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
+	fields := fieldsOf(entry)
+	if entry.Manager == w.clearingManager() || entry.Operation == metav1.ManagedFieldsOperationApply && fields.Has(digestField) {
+		return fields // it is our own
+	}
+	ours := fieldpath.PathElement{Key: fieldpath.KeyByFields("uid", string(w.Owner))}
+	left := filter(fields, func(path fieldpath.Path) bool {
+		return len(path) > 2 && (startsWith(path, "metadata", "finalizers") || startsWith(path, "metadata", "ownerReferences") && !path[2].Equals(ours))
+	})
+	return filter(fields, func(path fieldpath.Path) bool { return !reaches(left, path) })
 }
 
 func (w Writer) isOurs(entry metav1.ManagedFieldsEntry) bool {
@@ -38,6 +64,10 @@ func (u *update) takeOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return u.setManagedFields(ctx, entries)
+}
+
+func (u *update) setManagedFields(ctx context.Context, entries []metav1.ManagedFieldsEntry) error {
 	patch, err := json.Marshal(map[string]any{"metadata": metav1.ObjectMeta{
 		UID: u.live.GetUID(), ResourceVersion: u.live.GetResourceVersion(), ManagedFields: entries,
 	}})
@@ -57,17 +87,24 @@ func (u *update) patch(ctx context.Context, patch []byte) error {
 	return err
 }
 
-func (w Writer) mergedEntries(entries []metav1.ManagedFieldsEntry) ([]metav1.ManagedFieldsEntry, error) {
+func (w Writer) mergedEntries(entries []metav1.ManagedFieldsEntry) (_ []metav1.ManagedFieldsEntry, err error) {
 	obj := &metav1.PartialObjectMetadata{}
 	var names []string
 	for i, entry := range entries {
-		entry = *entry.DeepCopy() // csaupgrade writes through FieldsV1
-		if w.isPrevious(entry) {
-			// csaupgrade takes one Update entry per name, and no Apply entry.
-			entry.Manager, entry.Operation = w.Manager+"/"+strconv.Itoa(i), metav1.ManagedFieldsOperationUpdate
-			names = append(names, entry.Manager)
+		if !w.isPrevious(entry) {
+			obj.ManagedFields = append(obj.ManagedFields, *entry.DeepCopy()) // csaupgrade writes through FieldsV1
+			continue
 		}
-		obj.ManagedFields = append(obj.ManagedFields, entry)
+		taken := w.inheritable(entry)
+		if obj.ManagedFields, err = appendEntry(obj.ManagedFields, entry, fieldsOf(entry).Difference(taken)); err != nil {
+			return nil, err
+		}
+		// csaupgrade takes one Update entry per name, and no Apply entry.
+		entry.Manager, entry.Operation = w.Manager+"/"+strconv.Itoa(i), metav1.ManagedFieldsOperationUpdate
+		names = append(names, entry.Manager)
+		if obj.ManagedFields, err = appendEntry(obj.ManagedFields, entry, taken); err != nil {
+			return nil, err
+		}
 	}
 	for _, name := range names {
 		if err := csaupgrade.UpgradeManagedFields(obj, sets.New(name), w.Manager); err != nil {
@@ -77,13 +114,8 @@ func (w Writer) mergedEntries(entries []metav1.ManagedFieldsEntry) ([]metav1.Man
 
 	// Until we own the digest again the object does not match, so a crash cannot lose the apply
 	// that has to follow.
-	ours := obj.ManagedFields[slices.IndexFunc(obj.ManagedFields, w.isOurs)].FieldsV1
-	set := &fieldpath.Set{}
-	if err := set.FromJSON(bytes.NewReader(ours.GetRawBytes())); err != nil {
-		return nil, err
-	}
-	digest := fieldpath.NewSet(fieldpath.MakePathOrDie("metadata", "annotations", matcher.DigestAnnotation))
-	raw, err := set.Difference(digest).ToJSON()
-	ours.SetRawBytes(raw)
+	ours := obj.ManagedFields[slices.IndexFunc(obj.ManagedFields, w.isOurs)]
+	raw, err := fieldsOf(ours).Difference(fieldpath.NewSet(digestField)).ToJSON()
+	ours.FieldsV1.SetRawBytes(raw)
 	return obj.ManagedFields, err
 }

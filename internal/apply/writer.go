@@ -44,6 +44,8 @@ type Writer struct {
 	Manager string
 	// PreviousManagers are the field managers whose fields become ours.
 	PreviousManagers []string
+	// Owner is the UID of the primary.
+	Owner types.UID
 	// New returns an empty object, typed or unstructured, to decode a response into.
 	New func() client.Object
 }
@@ -60,6 +62,8 @@ type Written struct {
 type UpdateOptions struct {
 	// Lock makes the update conditional on the resourceVersion that was read.
 	Lock bool
+	// Sole makes us the only owner of the desired fields, of an object that someone else has written.
+	Sole bool
 	// Recreate allows ErrReplace.
 	Recreate bool
 	// Changed says that the desired object has. Drift alone never leads to ErrReplace.
@@ -94,7 +98,7 @@ type update struct {
 }
 
 func (u *update) run(ctx context.Context) error {
-	if len(u.PreviousManagers) > 0 && len(u.live.GetManagedFields()) == 0 {
+	if (len(u.PreviousManagers) > 0 || u.Sole) && len(u.live.GetManagedFields()) == 0 {
 		fresh, err := u.read(ctx)
 		if err != nil {
 			return err
@@ -111,6 +115,11 @@ func (u *update) run(ctx context.Context) error {
 func (u *update) takeOverAndApply(ctx context.Context) error {
 	if u.NeedsTakeover(u.live) {
 		if err := u.takeOver(ctx); err != nil {
+			return err
+		}
+	}
+	if u.Sole {
+		if err := u.ownAlone(ctx); err != nil {
 			return err
 		}
 	}
@@ -154,7 +163,7 @@ func (w Writer) storeResidue(ctx context.Context, d *matcher.Desired, response c
 	}
 	record := matcher.Record{Digest: d.Digest(), Residue: residue}
 	if stored := matcher.Recorded(response); stored.Digest == record.Digest && stored != record {
-		second, err := w.apply(ctx, d, response, residue, false)
+		second, err := w.applyAgain(ctx, d, response, residue)
 		if err != nil {
 			return Written{Object: response}, explain(d, response, err)
 		}
@@ -166,8 +175,27 @@ func (w Writer) storeResidue(ctx context.Context, d *matcher.Desired, response c
 	return Written{Object: response, Remember: record}, nil
 }
 
+// applyAgain follows an apply at once. It must not put back an owner reference that the garbage
+// collector has just taken off, and so is conditional; a controller's first status often gets in between.
+func (w Writer) applyAgain(ctx context.Context, d *matcher.Desired, first client.Object, residue string) (client.Object, error) {
+	owner := metav1.GetControllerOfNoCopy(first)
+	for live, tries := first, 1; ; tries++ {
+		second, err := w.apply(ctx, d, live, residue, owner != nil)
+		if !apierrors.IsConflict(err) || owner == nil || w.Reader == nil || tries == 5 {
+			return second, err
+		}
+		live = w.target(first)
+		if err := w.Reader.Get(ctx, client.ObjectKeyFromObject(first), live); err != nil {
+			return nil, err
+		}
+		if now := metav1.GetControllerOfNoCopy(live); now == nil || now.UID != owner.UID || live.GetUID() != first.GetUID() {
+			return nil, ErrStale
+		}
+	}
+}
+
 // apply sends one apply: an update of live, or a create if that is nil.
-func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Object, residue string, lock bool) (client.Object, error) {
+func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Object, residue string, lock bool, options ...client.PatchOption) (client.Object, error) {
 	body, err := d.Object(live)
 	if err != nil {
 		return nil, err
@@ -187,7 +215,7 @@ func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Objec
 	// An apply refuses unknown fields anyway. Field validation would only have the server parse
 	// it a second time, for repeated keys, which ours cannot have.
 	return response, w.Client.Patch(ctx, response, applyPatch{body},
-		client.FieldOwner(w.Manager), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationIgnore))
+		append(options, client.FieldOwner(w.Manager), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationIgnore))...)
 }
 
 func stamp(body *unstructured.Unstructured, record matcher.Record) {

@@ -14,6 +14,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/kinds"
 )
 
 const (
@@ -46,7 +48,8 @@ func subscribe(ctx context.Context, c cache.Cache, obj client.Object, handle fun
 	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) { handle(nil, event{obj: obj.(client.Object), initial: initial}) },
 		UpdateFunc: func(old, obj any) {
-			handle(old.(client.Object), event{obj: obj.(client.Object)})
+			before, after := old.(client.Object), obj.(client.Object)
+			handle(before, event{obj: after, restored: kinds.Newer(before.GetResourceVersion(), after.GetResourceVersion())})
 		},
 		DeleteFunc: func(obj any) {
 			if missed, is := obj.(toolscache.DeletedFinalStateUnknown); is {

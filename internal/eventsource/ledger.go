@@ -7,24 +7,25 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
 )
 
 const (
-	// An informer that relists can skip an object's whole life, and a filtered
-	// one may never see it. So what it has not confirmed by then is read again.
-	doubtAfter = 10 * time.Second
+	// DoubtAfter is how long a response outranks an informer. One that relists can skip an
+	// object's whole life, a filtered one may never see it, and a restore of etcd can undo
+	// it. So what the informer has not confirmed by then is read again.
+	DoubtAfter = 10 * time.Second
 	// How long the ledger waits for the informer to confirm that an object is
 	// gone or no longer ours.
 	mournFor = 10 * time.Minute
 )
 
 // ledger indexes a workflow's objects by owner. It holds the informer's own
-// pointers, except where a response has told it of something newer. It never
-// goes back to an older version.
+// pointers, except where a response has told it of something newer. It goes back
+// to an older version only with the informer, or on a later response.
 type ledger struct {
 	locate func(client.Object) (Slot, bool) // nil if the workflow owns none of the kind
 	wake   Wake                             // nil if there is no informer
@@ -33,6 +34,7 @@ type ledger struct {
 	entries   map[client.ObjectKey]*entry
 	byPrimary map[client.ObjectKey][]*entry // the owned entries, by dependent and key
 	flights   map[client.ObjectKey]*flight
+	doubts    map[client.ObjectKey]sets.Set[client.ObjectKey] // by primary
 }
 
 type entry struct {
@@ -46,8 +48,9 @@ type entry struct {
 type lead struct {
 	uid     types.UID
 	version string
+	slot    Slot // whose the object is, or last was
 	timer   *time.Timer
-	doubted bool
+	mourned bool // it has been doubted, and now only waits to be dropped
 }
 
 // flight holds back a key's events while a request for it is under way: only
@@ -58,9 +61,10 @@ type flight struct {
 }
 
 type event struct {
-	obj     client.Object
-	deleted bool
-	initial bool // part of the informer's first list
+	obj      client.Object
+	deleted  bool
+	initial  bool // part of the informer's first list
+	restored bool // its version is older than the informer's last
 }
 
 func newLedger(locate func(client.Object) (Slot, bool), wake Wake) *ledger {
@@ -69,6 +73,7 @@ func newLedger(locate func(client.Object) (Slot, bool), wake Wake) *ledger {
 		entries:   map[client.ObjectKey]*entry{},
 		byPrimary: map[client.ObjectKey][]*entry{},
 		flights:   map[client.ObjectKey]*flight{},
+		doubts:    map[client.ObjectKey]sets.Set[client.ObjectKey]{},
 	}
 }
 
@@ -115,7 +120,10 @@ func (l *ledger) apply(key client.ObjectKey, ev event) {
 	judged := ev.initial // the primary's own first pass covers these
 	if old := l.entries[key]; old != nil {
 		was = old.slot
-		if old.lead != nil && !old.reachedBy(ev) {
+		if old.lead != nil && !ev.restored && !old.reachedBy(ev) {
+			if old.lead.mourned {
+				l.doubtLater(old) // the event may be late, or the object back
+			}
 			l.notify(was)
 			return
 		}
@@ -140,8 +148,7 @@ func (e *entry) reachedBy(ev event) bool {
 	if ev.obj.GetUID() == e.lead.uid && (ev.deleted || e.obj == nil) {
 		return ev.deleted
 	}
-	order, err := resourceversion.CompareResourceVersion(ev.obj.GetResourceVersion(), e.lead.version)
-	return err != nil || order >= 0
+	return !kinds.Newer(e.lead.version, ev.obj.GetResourceVersion())
 }
 
 func sameVersion(a, b client.Object) bool {
@@ -199,59 +206,88 @@ func (l *ledger) learn(key client.ObjectKey, obj client.Object, writer Slot) {
 		e = nil
 	case l.wake == nil:
 	case obj == nil && old.obj == nil:
+		l.doubtLater(old)
 		return
 	case obj == nil:
-		l.leadBy(e, old.obj)
+		l.leadBy(e, old.obj, old)
 	case old != nil && old.lead == nil && sameVersion(old.obj, obj):
 		// Nothing changed, so no event will come.
 	default:
-		l.leadBy(e, obj)
+		l.leadBy(e, obj, old)
 	}
 	l.put(key, e)
 }
 
-func (l *ledger) leadBy(e *entry, obj client.Object) {
-	patience := doubtAfter
+func (l *ledger) leadBy(e *entry, obj client.Object, old *entry) {
+	e.lead = &lead{uid: obj.GetUID(), version: obj.GetResourceVersion(), slot: e.slot}
 	if e.slot == (Slot{}) {
-		patience = mournFor
+		if e.lead.slot = old.slot; old.lead != nil {
+			e.lead.slot = old.lead.slot
+		}
 	}
-	e.lead = &lead{uid: obj.GetUID(), version: obj.GetResourceVersion()}
-	e.lead.timer = time.AfterFunc(patience, func() {
+	l.doubtLater(e)
+}
+
+// doubtLater asks the entry's primary to look into it, unless the informer confirms it in time.
+func (l *ledger) doubtLater(e *entry) {
+	l.trust(e)
+	e.lead.mourned = false
+	l.after(e, DoubtAfter, func() {
+		primary := e.lead.slot.Primary
+		if l.doubts[primary] == nil {
+			l.doubts[primary] = sets.New[client.ObjectKey]()
+		}
+		l.doubts[primary].Insert(e.key)
+		l.notify(e.lead.slot)
+		if e.lead.mourned = e.slot == (Slot{}); e.lead.mourned {
+			l.after(e, mournFor, func() { l.put(e.key, nil) })
+		}
+	})
+}
+
+func (l *ledger) trust(e *entry) {
+	if primary := e.lead.slot.Primary; l.doubts[primary].Delete(e.key).Len() == 0 {
+		delete(l.doubts, primary)
+	}
+}
+
+// after sets the entry's timer, which does nothing once the entry has been replaced.
+func (l *ledger) after(e *entry, d time.Duration, do func()) {
+	if e.lead.timer != nil {
+		e.lead.timer.Stop()
+	}
+	e.lead.timer = time.AfterFunc(d, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		switch {
-		case l.entries[e.key] != e:
-		case e.slot == (Slot{}):
-			l.put(e.key, nil)
-		default:
-			e.lead.doubted = true
-			l.notify(e.slot)
+		if l.entries[e.key] == e {
+			do()
 		}
 	})
 }
 
 // doubted returns the keys of the primary that the informer has been slow to confirm.
-func (l *ledger) doubted(primary client.ObjectKey) (keys []client.ObjectKey) {
+func (l *ledger) doubted(primary client.ObjectKey) []client.ObjectKey {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	for _, e := range l.byPrimary[primary] {
-		if e.lead != nil && e.lead.doubted {
-			keys = append(keys, e.key)
-		}
+	if len(l.doubts[primary]) == 0 {
+		return nil
 	}
-	return keys
+	return l.doubts[primary].UnsortedList()
 }
 
-// confirm ends an entry's lead if the cache has the same version.
-func (l *ledger) confirm(cached client.Object) bool {
-	key := client.ObjectKeyFromObject(cached)
+// confirm reports whether the cache agrees with an entry, and ends the lead of one that is ours.
+func (l *ledger) confirm(key client.ObjectKey, cached client.Object) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e := l.entries[key]
-	if e == nil || e.obj == nil || e.slot == (Slot{}) || !sameVersion(e.obj, cached) {
+	switch e := l.entries[key]; {
+	case e == nil || e.lead == nil:
+	case e.slot == (Slot{}) && (cached == nil || e.obj != nil && sameVersion(e.obj, cached)):
+		l.trust(e)
+	case cached == nil || e.obj == nil || !sameVersion(e.obj, cached):
 		return false
+	default:
+		l.put(key, &entry{key: key, slot: e.slot, obj: cached})
 	}
-	l.put(key, &entry{key: key, slot: e.slot, obj: cached})
 	return true
 }
 
@@ -298,6 +334,7 @@ func (l *ledger) put(key client.ObjectKey, e *entry) {
 	old := l.entries[key]
 	if old != nil && old.lead != nil {
 		old.lead.timer.Stop()
+		l.trust(old)
 	}
 	if old != nil && old.slot != (Slot{}) {
 		siblings := l.byPrimary[old.slot.Primary]

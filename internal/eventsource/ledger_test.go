@@ -146,7 +146,7 @@ func TestAWriteThatTheInformerNeverConfirmsIsDoubted(t *testing.T) {
 		if doubted := w.doubted(theSlot.Primary); doubted != nil {
 			t.Errorf("%v is doubted at once", doubted)
 		}
-		time.Sleep(doubtAfter)
+		time.Sleep(DoubtAfter)
 		synctest.Wait()
 		if doubted := w.doubted(theSlot.Primary); len(doubted) != 1 || w.wakes != 1 {
 			t.Errorf("%v is doubted, with %d wake-ups; want the object, and one", doubted, w.wakes)

@@ -98,11 +98,10 @@ func (s *Store) Sync(ctx context.Context, primary stamp.Primary) error {
 		return err
 	}
 	for _, key := range s.ledger.doubted(primary.Key()) {
-		if cached, err := s.cached(ctx, key); err == nil && cached != nil && s.ledger.confirm(cached) {
-			continue
-		}
-		if _, err := s.Read(ctx, key); err != nil {
-			return err
+		if cached, err := s.cached(ctx, key); err != nil || !s.ledger.confirm(key, cached) {
+			if _, err := s.Read(ctx, key); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -129,7 +128,8 @@ func (s *Store) Load(ctx context.Context, primary stamp.Primary) error {
 	}
 	for _, obj := range objects {
 		key := client.ObjectKeyFromObject(obj)
-		if known, _ := s.ledger.get(key); known == nil || known.GetUID() != obj.GetUID() {
+		if known, _ := s.ledger.get(key); known == nil || known.GetUID() != obj.GetUID() ||
+			primary.Collectable(known) != primary.Collectable(obj) {
 			if _, err := s.Read(ctx, key); err != nil {
 				return err
 			}

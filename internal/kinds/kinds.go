@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,6 +26,9 @@ var nativeScheme = sync.OnceValue(func() *runtime.Scheme {
 	utilruntime.Must(clientgoscheme.AddToScheme(s))
 	return s
 })
+
+// Definition is the kind of a CRD.
+var Definition = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 
 // Native reports whether the kind is built into Kubernetes.
 func Native(gk schema.GroupKind) bool {
@@ -115,4 +119,14 @@ func CompareKeys(a, b client.ObjectKey) int {
 		return c
 	}
 	return strings.Compare(a.Name, b.Name)
+}
+
+// Newer reports whether a is a later resourceVersion of one resource than b. It is
+// false if they cannot be compared.
+func Newer(a, b string) bool {
+	if a == b || a == "" || b == "" {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order > 0
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/eventsource"
@@ -29,6 +30,11 @@ type run struct {
 	sawCurrent  bool
 	initialOnly []string
 	obstacles   []eventsource.Target
+	left        []error // about the objects that stay behind
+
+	createdOnce map[string]sets.Set[string]        // by dependent that has left the code
+	finished    map[string]string                  // as in history
+	expired     map[client.ObjectKey]client.Object // stand-ins for Jobs
 }
 
 // errAgain says that an object was not what Desired was computed from.
@@ -38,11 +44,19 @@ var errAgain error = &pass.Wait{Reason: "it keeps changing while it is being wri
 const sweeps = 4
 
 func (spec *Spec) start(s *pass.Step) (*run, error) {
+	r, err := spec.open(s)
+	if err == nil {
+		r.items = recall(s)
+	}
+	return r, err
+}
+
+func (spec *Spec) open(s *pass.Step) (*run, error) {
 	store, err := Open(s, spec.Optional)
 	if err != nil {
 		return nil, err
 	}
-	return &run{Spec: spec, step: s, store: store, owner: s.Owner(), kind: store.GVK().Kind, items: recall(s)}, nil
+	return &run{Spec: spec, step: s, store: store, owner: s.Owner(), kind: store.GVK().Kind}, nil
 }
 
 // Converge makes the objects what Desired says, and judges their readiness.
@@ -55,26 +69,29 @@ func (spec *Spec) Converge(s *pass.Step) error {
 	if r.retained, r.retainStated, err = s.Retained(); err != nil {
 		return err
 	}
-	if err := r.proveOwn(); err != nil {
+	if err := errors.Join(r.proveOwn(), r.loadFinished()); err != nil {
 		return err
 	}
 
+	var wants []want
 	var errs []error
 	for sweep := 0; sweep < sweeps && (sweep == 0 || slices.ContainsFunc(errs, isAgain)); sweep++ {
 		before := s.Keys()
-		wants, err := r.desire()
-		if err != nil {
+		if wants, err = r.desire(); err != nil {
 			return err
 		}
 		if spec.Single && len(before) == 1 && before[0] != wants[0].key {
 			r.item(wants[0].key).fight = r.item(before[0]).fight.renamed()
 		}
-		errs, r.obstacles = errs[:0], nil
+		errs, r.obstacles, r.expired = errs[:0], nil, nil
+		r.findAll(wants)
 		for i := range wants {
 			w := &wants[i]
 			err := r.converge(w)
 			if errors.Is(err, eventsource.ErrUnavailable) {
 				return Unavailable(s, err, spec.Optional)
+			} else if err != nil && s.Stopped() != nil {
+				return s.Stopped()
 			}
 			errs = append(errs, About(r.store, w.key, err))
 		}
@@ -83,19 +100,20 @@ func (spec *Spec) Converge(s *pass.Step) error {
 	if slices.ContainsFunc(s.Own(), func(obj client.Object) bool { return !s.Wants(client.ObjectKeyFromObject(obj)) }) {
 		s.HasLeftovers()
 	}
-	return r.judge(errs)
+	return r.judge(wants, errs)
 }
 
 func isAgain(err error) bool { return errors.Is(err, errAgain) }
 
 // judge adds readiness to the errors of writing, which are by key.
-func (r *run) judge(errs []error) error {
-	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+func (r *run) judge(wants []want, errs []error) error {
+	written := !slices.ContainsFunc(errs, func(err error) bool { return err != nil })
+	if written {
 		r.step.ProvideOwn()
 	}
 	var ready []client.ObjectKey
 	for i, key := range r.step.Keys() {
-		if errs[i] != nil {
+		if errs[i] != nil || r.expired[key] != nil {
 			continue
 		}
 		it := r.item(key)
@@ -108,10 +126,11 @@ func (r *run) judge(errs []error) error {
 			ready = append(ready, key)
 		}
 	}
-	if err := r.markCreated(ready); err != nil {
-		errs = append(errs, err)
+	recording := []error{r.markCreated(ready), r.recordFinished(wants, errs)}
+	if written && r.expired != nil {
+		r.step.ProvideObjects(r.withExpired(r.step.Wanted()))
 	}
-	return Summarize(errs)
+	return Summarize(append(errs, recording...))
 }
 
 // current returns the objects that are the dependent's to build on. A single
@@ -152,6 +171,9 @@ func (spec *Spec) Inspect(s *pass.Step) error {
 	if !spec.Single && s.Keys() != nil {
 		objects = slices.DeleteFunc(objects, func(obj client.Object) bool { return !s.Wants(client.ObjectKeyFromObject(obj)) })
 	}
+	if objects, err = r.inspectExpired(objects); err != nil {
+		return err
+	}
 	if spec.Single && len(objects) == 0 || judged && len(objects) < len(s.Keys()) {
 		s.Missing()
 		return &pass.Wait{Reason: fmt.Sprintf("its %s does not exist", r.kind), Watched: true}
@@ -186,7 +208,13 @@ func KeepOnly(s *pass.Step, suffix string, change func(client.Object) bool) erro
 			continue
 		}
 		s.Want([]client.ObjectKey{key})
-		if obj, err = r.edit(obj, change); err == nil {
+		if !r.item(key).proven {
+			obj, err = r.putMarks(obj) // it has been restored
+		}
+		if err == nil {
+			obj, err = r.edit(obj, change)
+		}
+		if err == nil {
 			s.SetOwn(key, obj)
 		}
 		err = About(r.store, key, err)

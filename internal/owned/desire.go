@@ -26,7 +26,9 @@ type want struct {
 	// Both are nil if the live object was matched against the same before.
 	content *unstructured.Unstructured
 	desired *matcher.Desired
-	err     error // why this one cannot be written; the others still can
+	found   client.Object // what has its name, if that is not the step's yet
+	run     string        // identifies a Job's content, less our marks
+	err     error         // why this one cannot be written; the others still can
 }
 
 // fingerprint identifies the content to send, with the Secret values that a digest leaves out.
@@ -108,7 +110,7 @@ func (r *run) callDesired() ([]want, error) {
 // recognise reports whether Desired gave the very same when the live object, as it still is,
 // last matched. That saves an interval's pass most of its work.
 func (r *run) recognise(w *want, obj client.Object) bool {
-	if r.step.Audit() != nil || r.step.Preview() != pass.Real {
+	if r.step.Audit() != nil || r.step.Preview() != pass.Real || r.recordsJobs() {
 		return false
 	}
 	hash, err := encode.Hash(obj)
@@ -151,10 +153,7 @@ func (r *run) normalize(obj client.Object) (*unstructured.Unstructured, error) {
 }
 
 // collected reports whether the garbage collector may decide the object's end.
-func (r *run) collected(key client.ObjectKey) bool {
-	home := r.owner.Primary.Namespace
-	return (home == "" || home == key.Namespace) && !r.retainStated && r.BeforeRemove == nil && !r.step.OrderedDeletion()
-}
+func (r *run) collected(key client.ObjectKey) bool { return r.step.Collected(key.Namespace) }
 
 func (r *run) marks(key client.ObjectKey) stamp.Marks {
 	return r.owner.Marks(r.step.Name(), r.kind, key, r.retained, r.collected(key))
@@ -167,6 +166,11 @@ func (r *run) mark(w *want) {
 	if ref := metav1.GetControllerOf(w.content); ref != nil && ref.UID != r.owner.Primary.UID {
 		w.err = fmt.Errorf("it cannot have %s %s as its controller: that is the primary", ref.Kind, ref.Name)
 		return
+	}
+	if r.recordsJobs() {
+		if w.err = r.prepareJob(w); w.err != nil {
+			return
+		}
 	}
 	r.marks(w.key).PutContent(w.content)
 	w.desired, w.err = matcher.New(w.content, r.initialOnly...)

@@ -50,7 +50,7 @@ func (r *run) causeOf(v matcher.Verdict, it *item, live client.Object) cause {
 }
 
 // seenIn fills in the field from what the write changed, if the verdict could not.
-func (c cause) seenIn(before, after client.Object) cause {
+func (c cause) seenIn(before, after client.Object, compare func(before, after map[string]any) string) cause {
 	if !c.unstable && !c.unknown {
 		return c
 	}
@@ -62,7 +62,7 @@ func (c cause) seenIn(before, after client.Object) cause {
 		}
 		return fields
 	}
-	if c.field = kinds.FirstDifference(content(before), content(after)); c.field == "" {
+	if c.field = compare(content(before), content(after)); c.field == "" {
 		c.field = "metadata"
 	}
 	return c

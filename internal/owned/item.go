@@ -10,10 +10,11 @@ import (
 	"github.com/espalier/espalier/matcher"
 )
 
-// item is what is known of one object. All but ours and proven lasts to the next pass.
+// item is what is known of one object. All but the first three last to the next pass.
 type item struct {
-	ours   bool // it is among the step's own objects, and may be written
-	proven bool // it may be deleted too
+	ours    bool // it is among the step's own objects, and may be written
+	proven  bool // it may be deleted too
+	written bool // it is what this run wants
 
 	ready   bool // the version seen passes the default readiness
 	foreign bool
@@ -39,7 +40,7 @@ func recall(s *pass.Step) items {
 	last, _ := s.Private().([]item)
 	all := items{keys: s.Keys()[:len(last)], remembered: slices.Clone(last)}
 	for i := range all.remembered {
-		all.remembered[i].ours = false
+		all.remembered[i].ours, all.remembered[i].written = false, false
 	}
 	return all
 }

@@ -2,29 +2,53 @@ package owned
 
 import (
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/eventsource"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
-// created is what a create-once dependent stores on its primary: the objects
-// that have been ready, and so must not come back with new content.
-type created struct {
+// history is what a dependent stores on its primary of objects that must not be made again.
+type history struct {
+	// Created lists the create-once objects that have been ready.
 	Created []string `json:"created,omitempty"`
+	// Finished identifies, by name, the content of each Job that has run and will expire.
+	Finished map[string]string `json:"finished,omitempty"`
 }
 
 func (spec *Spec) irreplaceable() bool { return spec.CreateOnce && !spec.Regenerate }
 
 func storedName(key client.ObjectKey) string { return key.Namespace + "/" + key.Name }
 
+func storedKey(name string) (key client.ObjectKey) {
+	key.Namespace, key.Name, _ = strings.Cut(name, "/")
+	return key
+}
+
+// wasCreatedOnce is for a dependent that has left the code. A state that cannot be read says yes.
+func (r *run) wasCreatedOnce(dependent string, key client.ObjectKey) bool {
+	if r.createdOnce[dependent] == nil {
+		var state history
+		if r.step.LoadOf(dependent, &state) != nil {
+			return true
+		}
+		if r.createdOnce == nil {
+			r.createdOnce = map[string]sets.Set[string]{}
+		}
+		r.createdOnce[dependent] = sets.New(state.Created...)
+	}
+	return r.createdOnce[dependent].Has(storedName(key))
+}
+
 // mayCreate refuses to make a create-once object for a second time.
 func (r *run) mayCreate(key client.ObjectKey) error {
 	if !r.irreplaceable() {
 		return nil
 	}
-	var state created
+	var state history
 	if err := r.step.Load(&state); err != nil || !slices.Contains(state.Created, storedName(key)) {
 		return err
 	}
@@ -44,10 +68,11 @@ func (r *run) markCreated(ready []client.ObjectKey) error {
 	if !r.irreplaceable() {
 		return nil
 	}
-	var before, after created
+	var before history
 	if err := r.step.Load(&before); err != nil {
 		return err
 	}
+	after := history{Finished: before.Finished}
 	marked := make(map[string]bool, len(before.Created))
 	for _, name := range before.Created {
 		marked[name] = true
@@ -68,7 +93,7 @@ func (r *run) forgetCreated(key client.ObjectKey) error {
 	if !r.irreplaceable() || r.step.Terminating() {
 		return nil
 	}
-	var state created
+	var state history
 	if err := r.step.Load(&state); err != nil {
 		return err
 	}

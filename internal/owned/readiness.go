@@ -77,7 +77,7 @@ func notYet(format string, args ...any) error {
 
 //nolint:unparam // the entries share one signature
 var corrections = map[schema.GroupKind]func(*unstructured.Unstructured) (decided bool, err error){
-	{Group: "batch", Kind: "Job"}: func(u *unstructured.Unstructured) (bool, error) {
+	JobKind: func(u *unstructured.Unstructured) (bool, error) {
 		if failed := condition(u, "Failed"); failed["status"] == "True" {
 			return true, fmt.Errorf("it has failed: %v", firstOf(failed["message"], failed["reason"], "no reason is given"))
 		}

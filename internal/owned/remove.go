@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/pass"
@@ -36,10 +35,10 @@ func (spec *Spec) Remove(s *pass.Step) error {
 	}
 	s.Want(nil)
 	s.SetPrivate(nil)
-	if err := r.removeUnwanted(); err != nil || !spec.irreplaceable() || len(s.Own()) > 0 || s.Terminating() {
+	if err := r.removeUnwanted(); err != nil || !spec.irreplaceable() && !r.recordsJobs() || len(s.Own()) > 0 || s.Terminating() {
 		return err
 	}
-	return s.Save(created{})
+	return s.Save(history{})
 }
 
 // Prune removes the objects that Desired no longer returns.
@@ -64,25 +63,18 @@ func (r *run) removeUnwanted() (err error) {
 	errs := make([]error, len(unwanted))
 	for i, obj := range unwanted {
 		errs[i] = About(r.store, client.ObjectKeyFromObject(obj), r.remove(obj, metav1.DeletePropagationBackground))
+		if errs[i] != nil && r.step.Stopped() != nil {
+			return r.step.Stopped()
+		}
 	}
+	r.reportLeft()
 	return Summarize(errs)
 }
 
 // remove is the only place where an object is deleted. It returns nil when the
 // object is gone, or is to stay.
 func (r *run) remove(obj client.Object, propagation metav1.DeletionPropagation) error {
-	key, uid := client.ObjectKeyFromObject(obj), obj.GetUID()
-	for range sweeps {
-		err := r.tryRemove(obj, propagation)
-		if !errors.Is(err, errAgain) {
-			return err
-		}
-		if obj = r.read[key]; obj == nil || obj.GetUID() != uid {
-			return nil
-		}
-		r.step.SetOwn(key, obj)
-	}
-	return errAgain
+	return r.persist(obj, func(obj client.Object) error { return r.tryRemove(obj, propagation) })
 }
 
 // tryRemove returns errAgain after it has read the object again.
@@ -106,35 +98,45 @@ func (r *run) tryRemove(cached client.Object, propagation metav1.DeletionPropaga
 	}
 
 	if r.retained || !r.retainStated && record.Retain || r.sheltersRetained(obj) {
-		if record.Dependent == "" {
-			record.Dependent = r.step.Name()
-		}
-		marks := r.owner.Marks(record.Dependent, r.kind, key, true, false)
-		if obj, err = r.edit(obj, func(next client.Object) bool { return marks.Put(next) }); err == nil {
-			r.step.SetOwn(key, obj)
+		if err = r.release(obj, record, true); err == nil {
 			r.step.Explain("retained")
 		}
 		return err
 	}
+	if r.notRetired(key, record) != "" {
+		return nil // Protect says so
+	}
 	if wanted, err := r.step.WantedElsewhere(key); wanted || err != nil {
+		return err
+	}
+	if err := r.step.AwaitDescendants(); err != nil {
 		return err
 	}
 	if r.BeforeRemove != nil && r.step.Preview() != pass.Real {
 		return r.step.Unknowable("it would be deleted once its BeforeRemove allows")
 	} else if r.BeforeRemove != nil {
-		err := pass.Do(r.step, "BeforeRemove", func() error { return r.BeforeRemove(r.step, pass.Shared(r.step, "its object", obj)) })
+		err := pass.Act(r.step, "BeforeRemove", func() error { return r.BeforeRemove(r.step, pass.Shared(r.step, "its object", obj)) })
 		if err != nil {
 			return err
 		}
 	}
+	if why, err := r.inUse(obj); err != nil {
+		return err
+	} else if why != "" {
+		r.leave(key, why)
+		return r.release(obj, record, false)
+	}
 
+	if err := r.step.Confirm(); err != nil {
+		return err
+	}
 	if err := r.forgetCreated(key); err != nil {
 		return err
 	}
 
 	// The version too: whatever made the object ours, and free to go, may have changed.
 	uid, version := obj.GetUID(), obj.GetResourceVersion()
-	err = r.store.Write(r.step.Context(), r.step.Slot(), key, func(ctx context.Context) (client.Object, error) {
+	err = r.send(key, func(ctx context.Context) (client.Object, error) {
 		target := r.store.New()
 		target.SetNamespace(key.Namespace)
 		target.SetName(key.Name)
@@ -147,21 +149,6 @@ func (r *run) tryRemove(cached client.Object, propagation metav1.DeletionPropaga
 		return r.step.Redact(err)
 	}
 	return r.readAgain(key) // accepted is not gone
-}
-
-var namespaceKind = schema.GroupKind{Kind: "Namespace"}
-
-// sheltersRetained reports whether obj is a Namespace with a retained object in it.
-func (r *run) sheltersRetained(obj client.Object) bool {
-	if r.store.GVK().GroupKind() != namespaceKind {
-		return false
-	}
-	for kind, inside := range r.step.EveryObject {
-		if record, _ := stamp.Read(inside, kind); record.Retain && inside.GetNamespace() == obj.GetName() {
-			return true
-		}
-	}
-	return false
 }
 
 func terminating(obj client.Object) error {

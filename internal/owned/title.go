@@ -26,10 +26,14 @@ func (r *run) prove(obj client.Object) (client.Object, stamp.Title, stamp.Record
 		return obj, title, record, nil
 	}
 	if r.step.Hub().Watches() {
-		var err error
-		if obj, err = r.store.Read(r.step.Context(), client.ObjectKeyFromObject(obj)); obj == nil {
+		live, err := r.store.Read(r.step.Context(), client.ObjectKeyFromObject(obj))
+		if live == nil {
 			return nil, stamp.Unclaimed, record, err
 		}
+		if live.GetResourceVersion() != obj.GetResourceVersion() {
+			r.step.Saw()
+		}
+		obj = live
 		title, record = r.owner.Title(obj, r.kind)
 	}
 	if title == stamp.Unproven {
@@ -67,7 +71,7 @@ func (r *run) wroteBefore(obj client.Object) bool {
 		return false
 	}
 	title, _ := r.owner.Title(obj, r.kind)
-	return title == stamp.Unproven || title == stamp.Unclaimed
+	return title == stamp.Unproven || title == stamp.Unclaimed || title == stamp.Inherited
 }
 
 func hashUID(obj client.Object) uint64 { return pass.HashText(string(obj.GetUID())) }

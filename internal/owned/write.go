@@ -5,11 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/apply"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
@@ -21,8 +20,8 @@ func (r *run) converge(w *want) error {
 		return w.err
 	}
 	if !r.item(w.key).ours {
-		live, err := r.find(w.key)
-		if err != nil {
+		live := w.found
+		if expired, err := r.hasExpired(w, live); expired {
 			return err
 		}
 		if live == nil {
@@ -33,6 +32,9 @@ func (r *run) converge(w *want) error {
 		}
 	}
 	live := r.step.OwnAt(w.key)
+	if expired, err := r.hasExpired(w, live); expired {
+		return err
+	}
 	if live.GetDeletionTimestamp() != nil {
 		if _, recorded := stamp.Read(live, r.kind); !recorded {
 			return &pass.Wait{Reason: terminating(live).Error()} // its events lead to no primary, so it is polled
@@ -57,12 +59,50 @@ func (r *run) converge(w *want) error {
 	// An apply cannot take away an owner reference that another manager set.
 	if r.CreateOnce || !r.collected(w.key) && r.owner.Primary.Collectable(live) {
 		var err error
-		if live, err = r.edit(live, func(next client.Object) bool { return r.marks(w.key).Put(next) }); err != nil {
+		if live, err = r.putMarks(live); err != nil {
 			return err
 		}
 	}
 	r.settle(w, live)
 	return nil
+}
+
+// putMarks gives an object our marks, and leaves its content alone.
+func (r *run) putMarks(live client.Object) (client.Object, error) {
+	key := client.ObjectKeyFromObject(live)
+	if !r.collected(key) {
+		if err := r.step.Finalize(); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.confirmClaim(live); err != nil {
+		return nil, err
+	}
+	return r.edit(live, func(next client.Object) bool { return r.marks(key).Put(next) || r.ownRecord(next) })
+}
+
+// confirmClaim comes before a write that makes an object go with the primary. The garbage
+// collector may have taken our reference off, for a primary that the cache still shows.
+func (r *run) confirmClaim(live client.Object) error {
+	key := client.ObjectKeyFromObject(live)
+	if r.collected(key) && !r.owner.Primary.Collectable(live) || !r.item(key).proven && r.owner.Primary.UID != "" {
+		return r.step.Confirm()
+	}
+	return nil
+}
+
+// findAll looks for all that is not the step's yet, so that one read of the primary can follow it all.
+func (r *run) findAll(wants []want) {
+	for i := range wants {
+		if w := &wants[i]; w.err == nil && !r.item(w.key).ours && r.step.Stopped() == nil {
+			if live, err := r.find(w.key); err != nil {
+				w.err = err
+			} else {
+				w.found = live
+			}
+		}
+	}
+	r.step.Saw()
 }
 
 // find looks for an object under a name that is not the step's yet.
@@ -82,7 +122,7 @@ func (r *run) find(key client.ObjectKey) (client.Object, error) {
 // settle notes that live is what w wants.
 func (r *run) settle(w *want, live client.Object) {
 	it := r.item(w.key)
-	it.uid, it.foreign, it.former = hashUID(live), false, nil
+	it.uid, it.foreign, it.former, it.written = hashUID(live), false, nil, true
 	if seen := pass.HashVersions(0, live); seen != it.seen {
 		it.seen, it.ready = seen, false
 	}
@@ -102,16 +142,19 @@ func (r *run) create(w *want) error {
 		return err
 	}
 	var why cause
-	if it.uid != 0 {
+	replaces := it.former != nil // and so has been counted as a write already
+	switch {
+	case replaces:
+	case it.uid != 0:
 		why = cause{deleted: true}
-	} else if it.fight != nil && r.step.SameCause() {
+	case it.fight != nil && r.step.SameCause():
 		why = cause{unstable: true, field: "metadata.name"}
 	}
 	if err := r.holdFire(w.key, why); err != nil {
 		return err
 	}
 	if it.uid != 0 || it.tried {
-		if err := r.step.ConfirmPrimary(); err != nil {
+		if err := r.step.Confirm(); err != nil { // an object that has vanished may be the first sign of its deletion
 			return err
 		}
 	}
@@ -128,26 +171,15 @@ func (r *run) create(w *want) error {
 		return err
 	}
 	live, err := r.write(w, func(ctx context.Context) (apply.Written, error) { return r.writer().Create(ctx, initial) })
-	if live != nil {
+	if live != nil && replaces {
+		r.did(pass.Change{Action: pass.Created, Key: w.key})
+	} else if live != nil {
 		r.did(pass.Change{Action: pass.Created, Key: w.key, Drift: r.count(w.key, why)})
 	}
 	if it.tried = err != nil; !it.tried {
 		r.settle(w, live)
 	}
 	return err
-}
-
-// succeeding gives a replacement the initial-only fields of the object that it replaces.
-func (r *run) succeeding(desired *matcher.Desired, former client.Object) (*matcher.Desired, error) {
-	if former == nil || len(r.initialOnly) == 0 {
-		return desired, nil
-	}
-	content, err := desired.Object(former)
-	if err != nil {
-		return nil, err
-	}
-	content.SetResourceVersion("")
-	return matcher.New(content, r.initialOnly...)
 }
 
 func (r *run) update(w *want, live client.Object) error {
@@ -165,6 +197,9 @@ func (r *run) update(w *want, live client.Object) error {
 		return err
 	}
 	writer := r.writer()
+	if len(writer.PreviousManagers) > 0 && r.takenOver(writer, live) {
+		writer.PreviousManagers = nil
+	}
 	if verdict.Matches() && !reapply && !writer.NeedsTakeover(live) {
 		return nil
 	}
@@ -173,61 +208,46 @@ func (r *run) update(w *want, live client.Object) error {
 	if err := r.holdFire(w.key, why); err != nil {
 		return err
 	}
+	if err := r.confirmClaim(live); err != nil {
+		return err
+	}
 	written, err := r.write(w, func(ctx context.Context) (apply.Written, error) {
 		return writer.Update(ctx, w.desired, live, apply.UpdateOptions{
-			Lock: !it.proven || r.sawCurrent, Recreate: r.Recreate && it.proven,
+			Sole: !it.proven && live.GetUID() != "" && r.step.Preview() == pass.Real,
+			Lock: !it.proven || r.sawCurrent || r.collected(w.key), Recreate: r.Recreate && it.proven,
 			Changed: verdict.Changed && it.settled != w.fingerprint(), // someone may have removed the digest
 		})
 	})
 	if written != nil && (written.GetResourceVersion() != live.GetResourceVersion() || r.step.Preview() != pass.Real) {
-		r.did(pass.Change{Action: pass.Updated, Key: w.key, Drift: r.count(w.key, why.seenIn(live, written))})
+		r.did(pass.Change{Action: pass.Updated, Key: w.key, Drift: r.count(w.key, why.seenIn(live, written, kinds.FirstDifference))})
 	}
 	if errors.Is(err, apply.ErrReplace) {
-		return r.replace(w.key, live)
+		return r.replace(w, live, why)
 	}
 	return err
 }
 
-var statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
-
-// replace deletes an object whose change cannot be made in place.
-func (r *run) replace(key client.ObjectKey, live client.Object) error {
-	if r.retained {
-		return errors.New("the change cannot be made in place, and Retain forbids replacing it; revert it")
+// takenOver goes by our marks where a cache has stripped the managedFields.
+func (r *run) takenOver(writer apply.Writer, live client.Object) bool {
+	if len(live.GetManagedFields()) > 0 {
+		return writer.TakenOver(live)
 	}
-	propagation := metav1.DeletePropagationBackground
-	if r.store.GVK().GroupKind() == statefulSet {
-		propagation = metav1.DeletePropagationOrphan // its pods and claims go on, under the new one
-	}
-	r.item(key).former = live // already, since the answer to the delete may be lost
-	deletions := len(r.step.Changes)
-	err := r.remove(live, propagation)
-	if len(r.step.Changes) > deletions {
-		r.step.Changes[len(r.step.Changes)-1].Recreate = true
-		*r.item(key) = item{former: live}
-	}
-	if err != nil {
-		return err
-	}
-	if r.step.OwnAt(key) == live {
-		return errors.New("the change cannot be made in place, and the object must be kept; revert it")
-	}
-	r.item(key).ours = false
-	return errAgain
+	record, _ := stamp.Read(live, r.kind)
+	return record.Workflow == r.owner.Workflow() && matcher.Recorded(live).Digest != ""
 }
 
 func (r *run) writer() apply.Writer {
 	hub := r.step.Hub()
 	return apply.Writer{
 		Client: hub.Client(), Reader: hub.Live(), New: r.store.New,
-		Manager: r.owner.Workflow(), PreviousManagers: r.owner.Managers[1:],
+		Manager: r.owner.Workflow(), PreviousManagers: r.owner.Managers[1:], Owner: r.owner.Primary.UID,
 	}
 }
 
 // write sends an apply and returns the last response, if there was one.
 func (r *run) write(w *want, send func(context.Context) (apply.Written, error)) (client.Object, error) {
 	var written apply.Written
-	err := r.store.Write(r.step.Context(), r.step.Slot(), w.key, func(ctx context.Context) (_ client.Object, err error) {
+	err := r.send(w.key, func(ctx context.Context) (_ client.Object, err error) {
 		written, err = send(ctx)
 		return written.Object, err
 	})

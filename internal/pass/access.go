@@ -40,8 +40,14 @@ func (s *Step) Backoff(attempt int) time.Duration { return s.pass.Backoff(attemp
 // Terminating reports whether the step is part of the primary's deletion.
 func (s *Step) Terminating() bool { return s.pass.terminating }
 
-// OrderedDeletion reports whether the garbage collector must take nothing.
-func (s *Step) OrderedDeletion() bool { return s.pass.OrderedDeletion }
+// Stray reports whether the step is for objects whose dependent has left the code.
+func (s *Step) Stray() bool { return s.node.Role == Strays }
+
+// Retries counts the retries that the step's last error has had, before this run.
+func (s *Step) Retries() int { return int(s.before.attempts) }
+
+// RanBefore reports whether this process has converged the node for the primary.
+func (s *Step) RanBefore() bool { return s.before.mode == converging }
 
 // Peeking reports whether only the node's value is wanted, and not its readiness.
 func (s *Step) Peeking() bool { return s.mode == peeking }
@@ -55,12 +61,15 @@ func (s *Step) ReapplyDue() bool { return s.memo.reapply.reached(s.pass.began) }
 // SameCause reports whether, its own objects aside, the step has the inputs of
 // its last run. It is valid once the step has read all that it will.
 func (s *Step) SameCause() bool {
-	return !s.byEvent && !s.node.Volatile && s.before.outside == s.outside(s.memo.reads)
+	return !s.byEvent && !s.node.Volatile && s.SameKnownCause()
 }
+
+// SameKnownCause is SameCause for just the inputs that a memo can see.
+func (s *Step) SameKnownCause() bool { return s.before.outside == s.outside(s.memo.reads) }
 
 // Drifted reports whether the step was ready with the inputs that it has now, so
 // that whatever it must change was changed by someone else.
-func (s *Step) Drifted() bool { return s.before.Ready && s.before.outside == s.outside(s.memo.reads) }
+func (s *Step) Drifted() bool { return s.before.Ready && s.SameKnownCause() }
 
 // Watched marks a Wait as one that an event will end, unless the node is volatile.
 func (s *Step) Watched(err error) error {
@@ -98,9 +107,14 @@ func (s *Step) RecheckAfter(d time.Duration) {
 func (s *Step) Did(change Change) { s.Changes = append(s.Changes, change) }
 
 // Warn logs a warning and has it sent as an Event.
-func (s *Step) Warn(reason, message string) {
-	log.FromContext(s.pass.ctx).Info("Warning: "+message, "dependent", s.node.Name)
-	s.pass.mu.Lock()
-	defer s.pass.mu.Unlock()
-	s.pass.warnings = append(s.pass.warnings, Warning{s.node.Name, reason, message})
+func (s *Step) Warn(reason, message string) { s.pass.warn(s.node.Name, reason, message) }
+
+// Warn is [Step.Warn] for the pass as a whole.
+func (p *Pass) Warn(w Warning) { p.warn(w.Dependent, w.Reason, w.Message) }
+
+func (p *Pass) warn(dependent, reason, message string) {
+	log.FromContext(p.ctx).Info("Warning: "+message, "dependent", dependent)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.warnings = append(p.warnings, Warning{dependent, reason, message})
 }

@@ -1,7 +1,6 @@
 package pass
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -47,21 +46,28 @@ func Call[T any](s *Step, name string, fn func() (T, error)) (T, error) {
 	s.mu.Unlock()
 	go c.run()
 
-	patience := time.NewTimer(time.Until(c.at.Add(grace)))
+	patience := time.NewTimer(s.node.Timeout + grace)
 	defer patience.Stop()
-	select {
-	case <-c.returned:
-	case <-patience.C:
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.abandoned, s.stuck = true, c.returned
-		return zero, s.stuckError()
+	for returned := false; !returned; {
+		select {
+		case <-c.returned:
+			returned = true
+		case <-patience.C:
+			left := s.abandonIfLate(&c.deadline, c.returned)
+			if left <= 0 {
+				return zero, s.stuckError()
+			}
+			patience.Reset(left)
+		}
 	}
 
 	s.checkAudited(name)
 	s.mu.Lock()
 	s.deadline = nil
-	err := cmp.Or(s.broken, c.err)
+	err := c.err
+	if s.broken != nil && s.broken != c.passedOn { //nolint:errorlint // the very same value
+		err = s.broken
+	}
 	s.mu.Unlock()
 	if c.cancel != nil {
 		c.cancel()
@@ -73,6 +79,19 @@ func Call[T any](s *Step, name string, fn func() (T, error)) (T, error) {
 		err = fmt.Errorf("%s timed out after %s: %w", name, s.node.Timeout, err)
 	}
 	return zero, s.Redact(err)
+}
+
+// abandonIfLate returns the time that a call has left, and gives it up if that is none.
+func (s *Step) abandonIfLate(d *deadline, returned chan struct{}) (left time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if d.paused {
+		return grace
+	}
+	if left = time.Until(d.at.Add(grace)); left <= 0 {
+		s.abandoned, s.stuck = true, returned
+	}
+	return left
 }
 
 // call is one function under way.
@@ -91,6 +110,10 @@ type deadline struct {
 	at     time.Time
 	ctx    context.Context
 	cancel context.CancelFunc
+
+	// These are for a method of the author's that calls a built-in kind's.
+	paused   bool
+	passedOn error // what broke a call in there, and has been returned to the method
 }
 
 func (c *call[T]) run() {

@@ -21,9 +21,14 @@ type Settings struct {
 	Managers        []string
 	Primary         client.Object // a prototype
 	OrderedDeletion bool
-	Hub             *eventsource.Hub
-	Clock           clock.PassiveClock
-	Backoff         func(attempt int) time.Duration
+	// RetiredKinds and RetiredNames are what the author has given up.
+	RetiredKinds []client.Object
+	RetiredNames []string
+	// StateCopy reads the copy of the state in a primary's status. It may be nil.
+	StateCopy func(primary client.Object) string
+	Hub       *eventsource.Hub
+	Clock     clock.PassiveClock
+	Backoff   func(attempt int) time.Duration
 	// Reapply gives the time until the next slow re-apply.
 	Reapply func() time.Duration
 	// Wake asks for a pass.
@@ -41,6 +46,8 @@ type Engine struct {
 	storeOf []int                      // by node; -1 if it has none
 	owners  map[schema.GroupKind][]int // the dependents that own objects of each kind
 	turns   []*turns                   // by node; nil without MaxConcurrentCalls
+
+	retiredKinds map[schema.GroupKind]bool
 }
 
 // NewEngine adds the graph's kinds to the hub. It reports every type that the
@@ -106,6 +113,11 @@ func NewEngine(g *Graph, settings Settings) (*Engine, error) {
 	}
 	if errs != nil {
 		return nil, errors.Join(errs...)
+	}
+	e.retiredKinds = map[schema.GroupKind]bool{}
+	for _, prototype := range e.RetiredKinds {
+		gvk, _ := kinds.Resolve(prototype, scheme) // its strays have been resolved
+		e.retiredKinds[gvk.GroupKind()] = true
 	}
 	for _, kind := range wanted {
 		e.stores = append(e.stores, e.Hub.Add(kind))

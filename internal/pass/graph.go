@@ -42,6 +42,8 @@ type Site struct {
 	managers []string
 	name     string
 	traits   Traits
+	writer   any // the built-in kind that writes, if one has been declared
+	err      error
 }
 
 // NewSite returns the site of one dependent.
@@ -56,8 +58,8 @@ func (s *Site) Workflow() string { return s.managers[0] }
 // Name returns the dependent's name.
 func (s *Site) Name() string { return s.name }
 
-// Traits returns the traits for a built-in kind to fill.
-func (s *Site) Traits() *Traits { return &s.traits }
+// Traits returns what a built-in kind has declared.
+func (s *Site) Traits() Traits { return s.traits }
 
 // Traits is what only built-in kinds declare.
 type Traits struct {
@@ -74,6 +76,10 @@ type Traits struct {
 	// Finalizes is true if the node's removal calls the author's code, behind a
 	// finalizer. WritesPrimary is true if it stores state there.
 	Finalizes, WritesPrimary bool
+	// GatesRemoval is true if a function of the author's must allow each object to go.
+	GatesRemoval bool
+	// StoresThings is true if its state is a [stamp.Things].
+	StoresThings bool
 	// Container nodes are kept while a dependent below them is retained.
 	Container bool
 	// Exists reports whether there is anything to remove. Nil means that there may be.
@@ -82,6 +88,8 @@ type Traits struct {
 	Prune func(*Step) error
 	// PrunesAtOnce is for surplus, which has no successor to wait for.
 	PrunesAtOnce bool
+	// Protect keeps the garbage collector, and later builds, from objects that must stay.
+	Protect func(*Step) error
 }
 
 // Node is one dependent, or one of the few other things that a pass runs.
@@ -100,6 +108,10 @@ type Node struct {
 
 	// Each returns nil when it is done, a *Wait if not yet, or the failure.
 	Converge, Inspect, Remove func(*Step) error
+
+	// Custom is true if those are the author's methods. FinalizesFirst is true
+	// if the finalizer comes before its first Converge.
+	Custom, FinalizesFirst bool
 
 	Volatile           bool
 	Timeout            time.Duration

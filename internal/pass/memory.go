@@ -1,33 +1,31 @@
 package pass
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Memory is what one pass over a primary leaves for the next. Losing it costs
-// time and never correctness. Only one pass at a time may use it.
+// Memory is what one pass over a primary leaves for the next. Losing it costs time,
+// and the means to put back a state that is wiped meanwhile. Only one pass at a time may use it.
 type Memory struct {
 	uid     types.UID
 	memos   []*memo  // by node; replaced only between passes
 	answers []answer // by Graph.firstAnswer
 	asked   uint64   // the inputs that answers hold for
-	loaded  bool     // a terminating primary's objects have been listed live
+
+	protections map[int]*memo // by node
+	checked     string        // the version of the primary whose marks were last found whole
 
 	version     string // the resourceVersion that fingerprint was computed for
 	fingerprint uint64
 
 	stale    []atomic.Uint32 // by node; set from any goroutine
 	askAgain atomic.Bool     // When and Hold are stale
-	orphaned atomic.Bool
 
-	mu     sync.Mutex
-	latest client.Object // the primary as last written or read live, or the cache's own once that is as new
+	known
 }
 
 // Why a memo is stale, in rising strength.
@@ -49,6 +47,7 @@ type memo struct {
 
 	keys    []client.ObjectKey // the names of the objects that it wants, in order
 	private any                // the kind's own
+	left    string             // what it has left behind
 
 	attempts    int32
 	mode        mode
@@ -109,36 +108,4 @@ func (m *Memory) InvalidateAll(changed bool) {
 		m.stale[i].Or(why)
 	}
 	m.askAgain.Store(true)
-}
-
-// Seen notes a version of the primary that the cache has delivered. Once that has
-// our last write, it stands in for it: a pass may yet start from an older copy.
-func (m *Memory) Seen(primary client.Object) {
-	m.noteOrphaning(primary)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.latest != nil && !isNewer(m.latest, primary) {
-		m.latest = primary
-	}
-}
-
-// newest returns the primary with our own writes, however far the cache lags.
-func (m *Memory) newest(cached client.Object) client.Object {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.latest != nil && m.uid != "" && isNewer(m.latest, cached) {
-		return m.latest
-	}
-	return cached
-}
-
-func isNewer(a, b client.Object) bool {
-	order, err := resourceversion.CompareResourceVersion(a.GetResourceVersion(), b.GetResourceVersion())
-	return err == nil && order > 0
-}
-
-func (m *Memory) remember(primary client.Object) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.latest = primary
 }

@@ -104,6 +104,10 @@ func (v visitor) Try(i int) bool {
 		s.State, s.Reason = Blocked, "the pass was cancelled"
 		return true
 	}
+	if err := v.Stopped(); err != nil {
+		s.State, s.Reason = Blocked, err.Error()
+		return true
+	}
 	return false
 }
 

@@ -76,6 +76,9 @@ const (
 // Warning is something that deserves an Event but changes no state.
 type Warning struct{ Dependent, Reason, Message string }
 
+// LeftBehind is the reason of a Warning about something that stays and may not be meant to.
+const LeftBehind = "LeftBehind"
+
 // Wait is the error of a node that is not done yet.
 type Wait struct {
 	Reason string

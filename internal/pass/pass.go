@@ -2,16 +2,19 @@ package pass
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"iter"
-	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/eventsource"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -25,6 +28,8 @@ type Input struct {
 	Preview Preview
 	// WasOverdue tells a first pass whether status already calls a dependent overdue.
 	WasOverdue func(primary client.Object, dependent string) bool
+	// Reported says whether status shows an earlier pass, and a ready one for this generation.
+	Reported func(primary client.Object) (handled, ready bool)
 }
 
 // Pass is one run of a graph for one primary.
@@ -36,6 +41,7 @@ type Pass struct {
 	owner       stamp.Owner
 	audit       *Audit
 	primary     client.Object // the view
+	version     string        // of the primary that the view was made from
 	fingerprint uint64
 	began       instant
 	terminating bool
@@ -45,11 +51,18 @@ type Pass struct {
 	wake        instant // when something is due
 	routineWake instant // when only the slow re-apply is
 	released    bool
+	left        []Warning
 
-	writing   sync.Mutex                    // one write to the primary at a time
-	latest    atomic.Pointer[primaryRecord] // the primary with our own writes
-	first     primaryRecord
-	confirmed *error // what ConfirmPrimary found
+	viewLacksState bool
+
+	writing sync.Mutex                    // one request for the primary at a time
+	latest  atomic.Pointer[primaryRecord] // the primary with our own writes
+	first   primaryRecord
+
+	moments, actedAt atomic.Int64 // see confirm.go
+	confirmedAt      int64        // guarded by writing, as is
+	confirmErr       error
+	gone, outdated   atomic.Bool // by a response
 
 	mu       sync.Mutex // guards the rest, and the keys of every step's memo
 	claims   map[claim]int
@@ -62,19 +75,19 @@ type Pass struct {
 // at all; the failures of dependents are in their outcomes.
 func (e *Engine) Run(ctx context.Context, m *Memory, in Input) (*Pass, error) {
 	p := &Pass{Engine: e, ctx: ctx, memory: m, input: in, audit: auditFrom(ctx), steps: make([]Step, len(e.nodes))}
+	if err := p.catchUp(); err != nil {
+		return nil, err
+	}
 	if err := p.begin(); err != nil {
 		return nil, err
 	}
+	p.showState()
+	defer p.hideState()
 	var err error
 	if p.terminating {
 		err = p.cleanUp()
 	} else {
-		p.syncStores()
-		p.decide()
-		p.plan().Walk(visitor{p})
-		p.settleContests()
-		p.prune()
-		p.reconsider()
+		err = p.converge()
 	}
 	for i := range p.steps {
 		p.steps[i].commit()
@@ -85,29 +98,62 @@ func (e *Engine) Run(ctx context.Context, m *Memory, in Input) (*Pass, error) {
 	return p, err
 }
 
+func (p *Pass) converge() (err error) {
+	m := p.memory
+	p.syncStores()
+	unchecked := m.checked == "" || m.checked != p.first.object.GetResourceVersion()
+	if unchecked {
+		err = p.restoreMarks()
+	}
+	p.decide()
+	if unchecked {
+		p.protectEarly()
+	}
+	p.plan().Walk(visitor{p})
+	p.settleContests()
+	p.prune()
+	p.protectRest()
+	if m.checked == "" && err == nil {
+		err = p.finalizeForIdle()
+	}
+	if err == nil && !p.mayLackObjects() {
+		m.checked = p.first.object.GetResourceVersion()
+	}
+	p.reconsider()
+	return err
+}
+
+// catchUp reads the primary live if what is remembered of it may have been undone.
+func (p *Pass) catchUp() error {
+	given := p.input.Primary
+	latest, doubted := p.memory.newest(given)
+	if !doubted && (latest == given || p.Hub.Watches()) {
+		return nil
+	}
+	live, err := p.read(latest)
+	if err == nil {
+		p.remember(live)
+	} else if !p.gone.Load() {
+		return err
+	}
+	return nil
+}
+
 func (p *Pass) begin() error {
 	m, given := p.memory, p.input.Primary
-	latest := m.newest(given)
-	p.first.object = latest
+	stored, _ := m.newest(given)
+	latest := p.recordOf(stored)
+	p.first.object, p.first.stored = latest, stored
 	p.latest.Store(&p.first)
 	if p.input.Cached || latest.GetDeletionTimestamp() != nil || latest.GetGeneration() > given.GetGeneration() {
 		given = latest
 	}
-	p.primary = p.view(given)
-	if latest != given {
-		// The caller's copy may lack our own last write.
-		annotations := map[string]string{}
-		maps.Copy(annotations, given.GetAnnotations())
-		key := stamp.StatePrefix + p.Managers[0]
-		if annotations[key] = kinds.Annotation(latest, key); annotations[key] == "" {
-			delete(annotations, key)
-		}
-		p.primary.SetAnnotations(annotations)
-	}
+	p.primary, p.version = p.view(given), given.GetResourceVersion()
+	p.viewLacksState = dropState(p.primary) || p.stateText(latest) != ""
 
 	if !p.input.Cached || m.version != given.GetResourceVersion() {
 		var err error
-		if m.fingerprint, err = fingerprint(p.primary); err != nil {
+		if m.fingerprint, err = encode.Hash(p.primary); err != nil {
 			return fmt.Errorf("encoding the primary: %w", err)
 		}
 		if m.version = ""; p.input.Cached {
@@ -145,6 +191,11 @@ func (p *Pass) failStore(i int, err error) {
 	p.storeErrs[i] = err
 }
 
+// mayLackObjects reports whether a kind that is served could not be read.
+func (p *Pass) mayLackObjects() bool {
+	return slices.ContainsFunc(p.storeErrs, func(err error) bool { return err != nil && !errors.Is(err, eventsource.ErrNotServed) })
+}
+
 // Outcomes yields every dependent in the order of declaration, then whatever
 // else has something to report.
 func (p *Pass) Outcomes() iter.Seq2[*Node, *Outcome] {
@@ -172,6 +223,9 @@ func (p *Pass) Digest() (digest uint64, ran, news bool) {
 		}{digest, s.ownHash, s.State, s.Ready, s.Overdue, s.off, s.Reason})
 		ran = ran || s.Ran
 		news = news || len(s.Changes) > 0 || s.Ran && s.Err != nil
+	}
+	for _, left := range p.left {
+		digest = HashTexts(digest, left.Message)
 	}
 	return mix(digest, p.fingerprint), ran, news || len(p.warnings) > 0
 }
@@ -206,6 +260,8 @@ func (p *Pass) NextWake() (after time.Duration, routine bool) {
 func (p *Pass) RunHook(hook func(*Step) error) bool {
 	s := &p.steps[len(p.steps)-1]
 	s.mode, s.held = hooking, false
+	p.showState()
+	defer p.hideState()
 	s.run(func(s *Step) error { return Do(s, "the function", func() error { return hook(s) }) })
 	s.commit()
 	return s.State == Ready

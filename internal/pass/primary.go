@@ -14,12 +14,10 @@ import (
 	"github.com/espalier/espalier/internal/stamp"
 )
 
-// ErrPrimaryGone says that the primary was deleted while its pass ran.
-var ErrPrimaryGone error = &Wait{Reason: "the primary is being deleted", Watched: true}
-
 // primaryRecord is one version of the primary.
 type primaryRecord struct {
-	object client.Object
+	stored client.Object // as the API server has it
+	object client.Object // the same, unless its state has been wiped
 	parse  sync.Once
 	state  state
 	err    error
@@ -40,23 +38,28 @@ func (p *Pass) hasFinalizer() bool { return p.HasFinalizer(p.Latest()) }
 // Finalize makes sure that the primary cannot go before the node is removed.
 // It must come before anything is created that the garbage collector will not take.
 func (s *Step) Finalize() error {
-	p := s.pass
-	if !p.hasFinalizer() {
-		err := p.edit(s, func(_ *primaryRecord, next client.Object) error {
-			switch {
-			case p.HasFinalizer(next):
-				return errUnchanged
-			case next.GetDeletionTimestamp() != nil:
-				return ErrPrimaryGone
-			}
-			controllerutil.AddFinalizer(next, stamp.FinalizerPrefix+p.Managers[0])
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	if err := s.pass.finalize(s); err != nil {
+		return err
 	}
 	s.memo.finalized = true
+	return nil
+}
+
+func (p *Pass) finalize(by *Step) error {
+	if p.hasFinalizer() {
+		return nil
+	}
+	return p.edit(by, func(_ *primaryRecord, next client.Object) error { return p.addFinalizer(next) })
+}
+
+func (p *Pass) addFinalizer(next client.Object) error {
+	switch {
+	case p.HasFinalizer(next):
+		return errUnchanged
+	case next.GetDeletionTimestamp() != nil:
+		return ErrPrimaryGone
+	}
+	controllerutil.AddFinalizer(next, stamp.FinalizerPrefix+p.Managers[0])
 	return nil
 }
 
@@ -65,10 +68,14 @@ func (p *Pass) release() error {
 		if !p.HasFinalizer(next) {
 			return errUnchanged
 		}
+		if p.outdated.Load() {
+			return errOutdated
+		}
 		next.SetFinalizers(slices.DeleteFunc(next.GetFinalizers(), p.isOurFinalizer))
 		return nil
 	})
-	if p.released = err == nil || errors.Is(err, ErrPrimaryGone); p.released {
+	if p.released = err == nil || errors.Is(err, ErrPrimaryGone); p.released || errors.Is(err, errOutdated) {
+		p.memory.released.Store(p.released)
 		return nil
 	}
 	return fmt.Errorf("removing the finalizer: %w", err)
@@ -96,12 +103,13 @@ func (p *Pass) edit(by *Step, change func(latest *primaryRecord, next client.Obj
 			p.Wrote(next)
 			return nil
 		}
-		patch := client.MergeFromWithOptions(latest.object, client.MergeFromWithOptimisticLock{})
+		patch := client.MergeFromWithOptions(latest.stored, client.MergeFromWithOptimisticLock{})
 		switch err = p.Hub.Client().Patch(ctx, next, patch, client.FieldOwner(p.Managers[0])); {
 		case err == nil:
 			p.Wrote(next)
 			return nil
 		case apierrors.IsNotFound(err):
+			p.gone.Store(true)
 			return ErrPrimaryGone
 		case !apierrors.IsConflict(err):
 			return fmt.Errorf("writing to the primary: %w", err)
@@ -118,35 +126,15 @@ func (p *Pass) Latest() client.Object { return p.latest.Load().object }
 
 // Wrote notes the response to a write of the primary.
 func (p *Pass) Wrote(primary client.Object) {
-	p.latest.Store(&primaryRecord{object: primary})
-	p.memory.remember(primary)
+	p.latest.Store(&primaryRecord{stored: primary, object: p.recordOf(primary)})
+	p.remember(primary)
 }
 
-// Refresh reads the primary from the API server.
-func (p *Pass) Refresh() error {
-	primary := p.Primary.DeepCopyObject().(client.Object)
-	err := p.Hub.Live().Get(p.ctx, p.owner.Primary.Key(), primary)
-	if apierrors.IsNotFound(err) || err == nil && primary.GetUID() != p.owner.Primary.UID {
-		return ErrPrimaryGone
-	} else if err != nil {
-		return fmt.Errorf("reading the primary: %w", err)
+func (p *Pass) remember(primary client.Object) {
+	var wake func()
+	if p.Hub.Watches() {
+		engine, key := p.Engine, client.ObjectKeyFromObject(primary)
+		wake = func() { engine.Wake(key) }
 	}
-	p.Wrote(primary)
-	return nil
-}
-
-// ConfirmPrimary checks with the API server that the primary is not being
-// deleted. An object that has vanished may be the first sign of that.
-func (s *Step) ConfirmPrimary() error {
-	p := s.pass
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	if p.confirmed == nil {
-		err := p.Refresh()
-		if err == nil && p.Latest().GetDeletionTimestamp() != nil {
-			err = ErrPrimaryGone
-		}
-		p.confirmed = &err
-	}
-	return *p.confirmed
+	p.memory.remember(primary, wake)
 }

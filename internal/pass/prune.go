@@ -9,7 +9,7 @@ import (
 // prune removes what switched-on dependents no longer want, and the objects of
 // dependents that have left the code. It comes last, when all claims are known.
 func (p *Pass) prune() {
-	if p.paused {
+	if p.paused || p.Stopped() != nil {
 		return
 	}
 	var some bool
@@ -29,6 +29,7 @@ func (p *Pass) prune() {
 		some = some || s.prune != nil
 	}
 	if some {
+		p.timePassed()
 		p.reverse.Walk(pruner{p, p.pictureIsFull()})
 	}
 }
@@ -109,6 +110,38 @@ func (v pruner) replaced(main *Step) bool {
 		}
 	}
 	return true
+}
+
+// AwaitDescendants returns a Wait while a descendant may have surplus of its own, which goes first.
+func (s *Step) AwaitDescendants() error {
+	if s.mode != pruning || !s.node.PrunesAtOnce || s.node.Stateful {
+		return nil // any other removal has waited for them already, and a task's old Job has none
+	}
+	for i := range s.pass.steps {
+		if below := &s.pass.steps[i]; below.node.Ancestors.Has(s.index) && below.mayHaveSurplus() {
+			s.unsettled = true
+			return &Wait{Reason: "to be removed after what " + below.node.Name + " no longer wants", Watched: true}
+		}
+	}
+	return nil
+}
+
+// mayHaveSurplus is for a step whose pruning is over.
+func (s *Step) mayHaveSurplus() bool {
+	switch {
+	case s.node.Role != Dependent || s.node.ReadOnly || s.State == Absent || s.prune != nil && s.prune.State == Absent:
+		return false
+	case s.off:
+		return true
+	case s.mode == converging && s.State != Blocked && !s.inLine && (s.written || s.memo.named):
+		return s.memo.leftovers
+	case s.node.StoresThings:
+		return len(s.pass.storedThings()[s.node.Name]) > 1
+	case s.mode == holding && s.State != Blocked && s.memo != nil && s.memo.named:
+		return len(s.Wanted()) < len(s.own)
+	}
+	// It could not say what it wants.
+	return len(s.own) > 1 || len(s.own) > 0 && s.node.PrunesAtOnce && !s.node.Stateful
 }
 
 // mergePrune adds what pruning did to the node's outcome.

@@ -3,13 +3,13 @@ package pass
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/eventsource"
+	"github.com/espalier/espalier/internal/stamp"
 )
 
 // retriesWithoutInput takes 7 s with the default backoff.
@@ -44,7 +44,7 @@ func remove(s *Step) error {
 	if namespace.DeletionTimestamp == nil {
 		return err
 	}
-	s.Warn("LeftBehind", fmt.Sprintf("%s is left behind, because its namespace is terminating: %s", s.node.Name, reasonOf(err)))
+	s.Warn(LeftBehind, fmt.Sprintf("%s is left behind, because its namespace is terminating: %s", s.node.Name, reasonOf(err)))
 	return nil
 }
 
@@ -64,26 +64,17 @@ func holdRemoval(s *Step) error {
 // cleanUp removes everything of a deleted primary, in reverse order, and then
 // releases it. Without our finalizer there is nothing for us to do.
 func (p *Pass) cleanUp() error {
-	p.memory.noteOrphaning(p.first.object)
-	if !p.hasFinalizer() || p.memory.orphaned.Load() {
+	m := p.memory
+	if m.noteOrphaning(p.first.object); p.hasFinalizer() && !m.orphaned.Load() {
+		p.loadObjects()
+	}
+	if !p.hasFinalizer() || m.orphaned.Load() {
 		for i := range p.steps {
 			p.steps[i].State = Absent
 		}
 		return p.release()
 	}
 
-	p.syncStores()
-	if p.Hub.Watches() && !p.memory.loaded {
-		// A cache miss is no ground to release a finalizer on.
-		for i, store := range p.stores {
-			if p.storeErrs == nil || p.storeErrs[i] == nil {
-				p.failStore(i, store.Load(p.ctx, p.owner.Primary))
-			}
-		}
-		p.memory.loaded = !slices.ContainsFunc(p.storeErrs, func(err error) bool {
-			return err != nil && !errors.Is(err, eventsource.ErrNotServed)
-		})
-	}
 	p.decide() // only so that a removal knows which of its inputs are absent by choice
 	for i := range p.steps {
 		if s := &p.steps[i]; s.node.Role == Dependent || s.node.Role == Strays && p.storeOf[i] >= 0 {
@@ -96,13 +87,50 @@ func (p *Pass) cleanUp() error {
 			return nil
 		}
 	}
-	return p.release()
+	err := p.release()
+	if p.released {
+		p.warnOfUnknownThings()
+	}
+	return err
 }
 
-// noteOrphaning remembers a deletion with --cascade=orphan. The garbage
-// collector soon removes the finalizer that shows it.
-func (m *Memory) noteOrphaning(primary client.Object) {
-	if primary.GetDeletionTimestamp() != nil && slices.Contains(primary.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+// loadObjects lists a deleted primary's objects: a cache miss is no ground to release a finalizer on.
+func (p *Pass) loadObjects() {
+	m := p.memory
+	p.syncStores()
+	first := !m.loaded.Load()
+	for i, store := range p.stores {
+		if first && p.Hub.Watches() && (p.storeErrs == nil || p.storeErrs[i] == nil) {
+			p.failStore(i, store.Load(p.ctx, p.owner.Primary))
+		}
+	}
+	m.loaded.Store(!p.mayLackObjects())
+	for i := range p.steps {
+		p.steps[i].look()
+	}
+	if first && p.looksOrphaned() {
 		m.orphaned.Store(true)
+		p.warn("Orphaned", LeftBehind, "every dependent is left behind, because the objects have lost "+
+			"their owner references, as in a deletion with --cascade=orphan")
 	}
 }
+
+// looksOrphaned recognises a deletion with --cascade=orphan that no operator saw, by its one
+// trace: of the objects that we gave an owner reference, none has it any more.
+func (p *Pass) looksOrphaned() (stripped bool) {
+	for i := range p.steps {
+		s := &p.steps[i]
+		for _, obj := range s.own {
+			if p.collectable(obj) {
+				return false
+			}
+			if !stripped && s.node.Role == Dependent && s.Collected(obj.GetNamespace()) {
+				record, recorded := stamp.Read(obj, p.kindOf(i).Kind)
+				stripped = recorded && !record.Retain && record.Primary.UID == p.owner.Primary.UID
+			}
+		}
+	}
+	return stripped
+}
+
+func (p *Pass) collectable(obj client.Object) bool { return p.owner.Primary.Collectable(obj) }

@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -35,31 +36,39 @@ func stateText(primary client.Object, managers []string) string {
 func (p *Pass) stateText(primary client.Object) string { return stateText(primary, p.Managers) }
 
 func readState(primary client.Object, managers []string) (state, error) {
-	text := stateText(primary, managers)
-	if text == "" {
-		return state{}, nil
-	}
-	var stored state
-	if err := json.Unmarshal([]byte(text), &stored); err != nil {
+	stored, err := parseState(stateText(primary, managers), primary)
+	if err != nil {
 		return state{}, fmt.Errorf("the primary's annotation %s%s is damaged: %w", stamp.StatePrefix, managers[0], err)
-	}
-	if stored.Primary != stateName(primary) {
-		return state{}, nil
 	}
 	return stored, nil
 }
 
-func stateName(primary client.Object) string {
-	return strings.TrimPrefix(client.ObjectKeyFromObject(primary).String(), "/")
+// parseState returns the zero state for none, and for that of another primary.
+func parseState(text string, primary client.Object) (stored state, _ error) {
+	if text == "" {
+		return state{}, nil
+	}
+	if err := json.Unmarshal([]byte(text), &stored); err != nil || stored.Primary != stateName(primary) {
+		return state{}, err
+	}
+	return stored, nil
 }
 
-// Stored decodes into v what one dependent has stored on a primary, if anything.
-func Stored(primary client.Object, managers []string, dependent string, v any) error {
-	stored, err := readState(primary, managers)
-	if text := stored.Dependents[dependent]; text != nil {
-		return json.Unmarshal(text, v)
+// putState makes text the workflow's only state on primary.
+func (e *Engine) putState(primary client.Object, text string) {
+	annotations := map[string]string{}
+	maps.Copy(annotations, primary.GetAnnotations())
+	for _, manager := range e.Managers {
+		delete(annotations, stamp.StatePrefix+manager)
 	}
-	return err
+	if text != "" {
+		annotations[stamp.StatePrefix+e.Managers[0]] = text
+	}
+	primary.SetAnnotations(annotations)
+}
+
+func stateName(primary client.Object) string {
+	return strings.TrimPrefix(client.ObjectKeyFromObject(primary).String(), "/")
 }
 
 // entry returns what one dependent has stored, as JSON.
@@ -68,23 +77,55 @@ func (r *primaryRecord) entry(p *Pass, dependent string) string {
 	return string(r.state.Dependents[dependent])
 }
 
-// Load decodes into v what the node has stored on the primary, if anything.
-func (s *Step) Load(v any) error {
-	latest := s.pass.latest.Load()
-	text := latest.entry(s.pass, s.node.Name)
-	s.stored = &text
-	if text == "" {
-		return latest.err
+// storedThings returns the IDs of the external things that may exist, by dependent.
+func (p *Pass) storedThings() (ids map[string][]string) {
+	latest := p.latest.Load()
+	latest.entry(p, "")
+	for dependent, text := range latest.state.Dependents {
+		var things stamp.Things
+		if json.Unmarshal(text, &things) == nil && len(things.IDs) > 0 {
+			if ids == nil {
+				ids = map[string][]string{}
+			}
+			ids[dependent] = things.IDs
+		}
 	}
-	if err := json.Unmarshal([]byte(text), v); err != nil {
-		return fmt.Errorf("its state in the primary's annotation %s%s is damaged: %w", stamp.StatePrefix, s.pass.Managers[0], err)
-	}
-	return nil
+	return ids
 }
 
-// Save stores v on the primary under the node's name; an empty object removes
-// the entry. It fails if the entry is no longer what Load gave.
-func (s *Step) Save(v any) error {
+// Load decodes into v what the node has stored on the primary, if anything.
+func (s *Step) Load(v any) error {
+	text, err := s.pass.load(s.node.Name, v)
+	s.stored = &text
+	return err
+}
+
+// LoadOf is Load for a dependent that has left the code.
+func (s *Step) LoadOf(dependent string, v any) error {
+	_, err := s.pass.load(dependent, v)
+	return err
+}
+
+func (p *Pass) load(dependent string, v any) (text string, _ error) {
+	latest := p.latest.Load()
+	if text = latest.entry(p, dependent); text == "" {
+		return "", latest.err
+	}
+	if err := json.Unmarshal([]byte(text), v); err != nil {
+		p.memory.noteDamage(p.stateText(latest.object))
+		return text, fmt.Errorf("its state in the primary's annotation %s%s is damaged: %w", stamp.StatePrefix, p.Managers[0], err)
+	}
+	return text, nil
+}
+
+// Save stores v on the primary under the node's name; an empty object removes the entry.
+// It fails if the entry is no longer what Load gave, or the pass has been stopped.
+func (s *Step) Save(v any) error { return s.save(v, s.Stopped) }
+
+// SaveDone is Save for what has happened, and so holds even if the primary has changed since.
+func (s *Step) SaveDone(v any) error { return s.save(v, func() error { return nil }) }
+
+func (s *Step) save(v any, stopped func() error) error {
 	encoded, err := json.Marshal(v)
 	if err != nil {
 		return err
@@ -93,6 +134,7 @@ func (s *Step) Save(v any) error {
 	if text == "{}" || text == "null" {
 		text = ""
 	}
+	var emptied string
 	err = p.edit(s, func(latest *primaryRecord, next client.Object) error {
 		switch was := latest.entry(p, s.node.Name); {
 		case latest.err != nil:
@@ -107,23 +149,24 @@ func (s *Step) Save(v any) error {
 		if stored.Dependents[s.node.Name] = encoded; text == "" {
 			delete(stored.Dependents, s.node.Name)
 		}
-		annotations := map[string]string{}
-		maps.Copy(annotations, next.GetAnnotations())
-		for _, manager := range p.Managers {
-			delete(annotations, stamp.StatePrefix+manager)
+		all, err := json.Marshal(stored)
+		if p.putState(next, string(all)); len(stored.Dependents) == 0 {
+			emptied = string(all)
 		}
-		if len(stored.Dependents) > 0 {
-			all, err := json.Marshal(stored)
-			if err != nil {
-				return err
-			}
-			annotations[stamp.StatePrefix+p.Managers[0]] = string(all)
+		return cmp.Or(err, stopped())
+	})
+	if err != nil {
+		return err
+	}
+	if s.stored = &text; emptied == "" || p.terminating {
+		return nil
+	}
+	// The annotation goes in a second write. Other replicas would take its removal alone for a wipe.
+	return p.edit(s, func(latest *primaryRecord, next client.Object) error {
+		if p.stateText(latest.object) != emptied {
+			return errUnchanged
 		}
-		next.SetAnnotations(annotations)
+		p.putState(next, "")
 		return nil
 	})
-	if err == nil {
-		s.stored = &text
-	}
-	return err
 }

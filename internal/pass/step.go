@@ -25,6 +25,7 @@ const (
 	removing
 	failing // its When or Hold has failed
 	pruning
+	protecting
 	peeking // only read it, for another node
 	hooking
 )
@@ -47,6 +48,7 @@ type Step struct {
 	own     []client.Object // the node's objects, by namespace and name
 	one     [1]client.Object
 	ownHash uint64
+	sawAt   int64 // the moment at which it last saw something new
 	rivals  []int // the dependents that may want an object that this one removes
 
 	// memo is the last run's until this step runs, and then this run's.
@@ -66,6 +68,7 @@ type scratch struct {
 	stored    *string // the node's state on the primary as this step last knew it
 	audited   []func() string
 	view      client.Object
+	writer    any // the built-in kind that a method of the author's has called
 
 	mu        sync.Mutex // guards the rest, and the step's memo while a call is under way
 	deadline  *deadline  // of the current call, or of one that was abandoned
@@ -85,7 +88,10 @@ func (s *Step) init(p *Pass, index int, last *memo) {
 func (s *Step) look() {
 	if store := s.pass.storeOf[s.index]; store >= 0 && s.node.Owns {
 		s.own = s.pass.stores[store].Owned(s.one[:0], s.Slot())
-		s.ownHash = HashVersions(0, s.own...)
+		if hash := HashVersions(0, s.own...); hash != s.ownHash {
+			s.ownHash = hash
+			s.Saw()
+		}
 	}
 }
 
@@ -103,8 +109,11 @@ func (s *Step) outside(reads []int32) uint64 {
 	for _, read := range reads {
 		hash = mix(hash, p.steps[read].visibleVersion())
 	}
-	if (s.mode == removing || s.mode == pruning) && (s.node.Retain != nil || s.node.Container) {
-		hash = mix(hash, HashText(p.stateText(p.primary))) // Retain may read a task's progress
+	if s.mode == protecting && s.Held() {
+		hash++
+	}
+	if (s.mode == removing || s.mode == pruning || s.mode == protecting) && (s.node.Retain != nil || s.node.Container || s.Stray()) {
+		hash = mix(hash, HashText(p.stateText(p.first.object))) // Retain may read a task's progress
 	}
 	if s.mode == failing {
 		hash = mix(hash, HashText(errors.Join(s.undecided, s.unheld).Error()))
@@ -169,7 +178,7 @@ func (s *Step) runInTurn(act func(*Step) error) {
 
 // nothingToRemove reports whether a removal is known to call no function of the author's.
 func (s *Step) nothingToRemove() bool {
-	if s.mode != removing || s.node.Self == nil {
+	if s.mode != removing || s.node.Self == nil || s.node.Custom {
 		return false
 	}
 	if s.prepare(); s.node.ReadOnly {
@@ -183,11 +192,11 @@ func (s *Step) nothingToRemove() bool {
 func (s *Step) run(act func(*Step) error) {
 	p := s.pass
 	s.prepare()
-	s.byEvent = s.mode != pruning && s.mode != peeking && p.memory.stale[s.index].Swap(0) != 0
+	s.byEvent = s.mode != pruning && s.mode != protecting && s.mode != peeking && p.memory.stale[s.index].Swap(0) != 0
 	s.Ran = true
 	last := s.before
 	fresh := &memo{
-		mode: s.mode, primary: p.fingerprint,
+		mode: s.mode, primary: p.fingerprint, finalized: last.finalized && s.mode == holding,
 		keys: last.keys, private: last.private, reapply: last.reapply, stuck: s.stuck, prune: last.prune,
 	}
 	p.mu.Lock()
@@ -258,11 +267,11 @@ func (s *Step) schedule(err error) {
 	now := p.now()
 	s.ownHash = HashVersions(0, s.own...)
 	m.outside = s.outside(m.reads)
-	if !s.unsettled && p.ctx.Err() == nil {
+	if !s.unsettled && p.ctx.Err() == nil && (err == nil || p.Stopped() == nil) {
 		m.inputs = s.inputs(m.outside)
 	}
 	if m.providesOwn {
-		m.version = HashVersions(0, s.wanted()...)
+		m.version = HashVersions(0, s.Wanted()...)
 	}
 
 	wait := AsWait(err)
@@ -311,8 +320,12 @@ func (s *Step) commit() {
 		t.leave(p.owner.Primary.Key())
 	}
 	s.askForWake()
+	if s.mode == removing {
+		s.noteLeftBehind()
+	}
 	if s.prune != nil {
 		s.prune.askForWake()
+		s.prune.noteLeftBehind()
 		s.mergePrune()
 	}
 	if s.scratch != nil && s.abandoned && (s.memo == nil || s.memo.stuck != s.stuck) {

@@ -12,7 +12,7 @@ type answer struct {
 // decide sets every node's mode before any runs.
 func (p *Pass) decide() {
 	m := p.memory
-	if inputs := mix(p.fingerprint, HashText(p.stateText(p.primary))); m.askAgain.Swap(false) || m.asked != inputs {
+	if inputs := mix(p.fingerprint, HashText(p.stateText(p.first.object))); m.askAgain.Swap(false) || m.asked != inputs {
 		m.asked = inputs
 		clear(m.answers)
 	}
@@ -24,13 +24,17 @@ func (p *Pass) decide() {
 // reconsider asks When and Hold again if the pass has changed the progress that they may read.
 // A node that they now decide otherwise for is not settled before the next pass.
 func (p *Pass) reconsider() {
-	if len(p.memory.answers) == 0 || p.input.Preview != Real || p.stateText(p.Latest()) == p.stateText(p.primary) {
+	if len(p.memory.answers) == 0 || p.input.Preview != Real || p.stateText(p.Latest()) == p.stateText(p.first.object) || p.Stopped() != nil {
 		return
 	}
 	next := &Pass{Engine: p.Engine, ctx: p.ctx, memory: p.memory, input: p.input, steps: make([]Step, len(p.steps))}
 	if next.begin() != nil {
 		return // the next pass says why
 	}
+	p.hideState()
+	defer p.showState()
+	next.showState()
+	defer next.hideState()
 	next.decide()
 	for i := range p.steps {
 		if s := &p.steps[i]; s.mode != next.steps[i].mode && s.Settled() {

@@ -27,7 +27,7 @@ func (s *Step) Provide(value any) {
 
 // ProvideObjects is [Step.Provide] for objects that the node does not own.
 func (s *Step) ProvideObjects(objects []client.Object) {
-	s.memo.value, s.memo.version, s.memo.written = objects, HashVersions(0, objects...), true
+	s.memo.value, s.memo.version, s.memo.written, s.memo.providesOwn = objects, HashVersions(0, objects...), true, false
 }
 
 // ProvideOwn is [Step.Provide] for the node's own objects that it wants. The
@@ -40,8 +40,8 @@ func (s *Step) Provided() bool { return s.memo.written }
 // Withhold takes back what the step has provided.
 func (s *Step) Withhold() { s.memo.providesOwn, s.memo.written = false, false }
 
-// wanted returns those of the node's objects that are under its keys.
-func (s *Step) wanted() []client.Object {
+// Wanted returns those of the node's objects that are under its keys.
+func (s *Step) Wanted() []client.Object {
 	return slices.DeleteFunc(slices.Clone(s.own), func(obj client.Object) bool {
 		return !hasKey(s.memo.keys, client.ObjectKeyFromObject(obj))
 	})
@@ -116,7 +116,7 @@ func (s *Step) noteRead(node int) {
 
 func (s *Step) value() any {
 	if s.memo.providesOwn {
-		return s.wanted()
+		return s.Wanted()
 	}
 	return s.memo.value
 }

@@ -53,16 +53,29 @@ func (e *Engine) view(primary client.Object) client.Object {
 	return view
 }
 
-// fingerprint hashes a view, less the state that workflows keep on it.
-func fingerprint(view client.Object) (uint64, error) {
+// dropState takes the state that workflows keep out of a view, and reports whether it had any.
+func dropState(view client.Object) (had bool) {
 	annotations := view.GetAnnotations()
-	defer view.SetAnnotations(annotations)
-	others := maps.Clone(annotations)
-	maps.DeleteFunc(others, func(key, _ string) bool { return strings.HasPrefix(key, stamp.StatePrefix) })
-	if len(others) == 0 {
-		others = nil
+	isState := func(key, _ string) bool { return strings.HasPrefix(key, stamp.StatePrefix) }
+	for key := range annotations {
+		had = had || isState(key, "")
 	}
-	view.SetAnnotations(others)
+	if had {
+		annotations = maps.Clone(annotations)
+		maps.DeleteFunc(annotations, isState)
+	}
+	if len(annotations) == 0 {
+		view.SetAnnotations(nil)
+	} else if had {
+		view.SetAnnotations(annotations)
+	}
+	return had
+}
+
+// fingerprintOf hashes all that dependents see of a primary.
+func (e *Engine) fingerprintOf(primary client.Object) (uint64, error) {
+	view := e.view(primary)
+	dropState(view)
 	return encode.Hash(view)
 }
 

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
-	"sigs.k8s.io/structured-merge-diff/v4/value"
+
+	"github.com/espalier/espalier/internal/kinds"
 )
 
 // afterTakeover corrects the dry run of an apply that follows a takeover. The server
@@ -64,7 +65,7 @@ func without(v any, gone, kept *fieldpath.Set) any {
 		}
 	case []any:
 		visit := func(e fieldpath.PathElement) {
-			if i := slices.IndexFunc(v, func(item any) bool { return selects(e, item) }); i >= 0 && goes(e) {
+			if i := slices.IndexFunc(v, func(item any) bool { return kinds.Selects(e, item) }); i >= 0 && goes(e) {
 				v = slices.Delete(v, i, i+1)
 			} else if i >= 0 {
 				without(v[i], gone.WithPrefix(e), kept.WithPrefix(e))
@@ -75,14 +76,4 @@ func without(v any, gone, kept *fieldpath.Set) any {
 		return v
 	}
 	return v
-}
-
-func selects(e fieldpath.PathElement, item any) bool {
-	if e.Key == nil {
-		return e.Value != nil && value.Equals(*e.Value, value.NewValueInterface(item))
-	}
-	fields, _ := item.(map[string]any)
-	return !slices.ContainsFunc(*e.Key, func(key value.Field) bool {
-		return !value.Equals(key.Value, value.NewValueInterface(fields[key.Name]))
-	})
 }

@@ -20,9 +20,8 @@ import (
 )
 
 var (
-	namespaceKind  = schema.GroupKind{Kind: "Namespace"}
-	podKind        = schema.GroupKind{Kind: "Pod"}
-	definitionKind = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+	podKind       = schema.GroupKind{Kind: "Pod"}
 )
 
 // Patch implements client.Writer, for applies and merge patches.
@@ -105,6 +104,14 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 		maps.Copy(annotations, sent.GetAnnotations())
 		response.SetAnnotations(annotations)
 	default:
+		if h.written && sent.GetResourceVersion() != "" {
+			// The version of an earlier dry run is not the server's.
+			again := sent.DeepCopy()
+			again.SetResourceVersion(h.live.GetResourceVersion())
+			if body, err = again.MarshalJSON(); err != nil {
+				return nil, err
+			}
+		}
 		err = c.Client.Patch(ctx, response, client.RawPatch(types.ApplyPatchType, body), options...)
 		if err == nil && h.written {
 			response, err = c.afterTakeover(ctx, h, response)
@@ -196,7 +203,7 @@ func lingers(obj *unstructured.Unstructured, policy *metav1.DeletionPropagation)
 		grace, _, _ := unstructured.NestedInt64(obj.Object, "spec", "terminationGracePeriodSeconds")
 		return node != "" && grace > 0 && phase != "Succeeded" && phase != "Failed"
 	default:
-		return kind == namespaceKind || kind == definitionKind
+		return kind == namespaceKind || kind == kinds.Definition
 	}
 }
 

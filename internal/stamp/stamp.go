@@ -88,6 +88,12 @@ func Read(obj client.Object, kind string) (Record, bool) {
 	return r, true
 }
 
+// Things is what an External stores on its primary. A build that lacks the External reads it too.
+type Things struct {
+	// IDs lists every thing that may exist, the wanted one last.
+	IDs []string `json:"ids,omitempty"`
+}
+
 // Owner is one workflow acting for one primary.
 type Owner struct {
 	// Managers holds the workflow's name, then the names that it had before.

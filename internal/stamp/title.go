@@ -26,8 +26,8 @@ const (
 	Predecessor
 	// Unproven objects have our record, but no managedFields to vouch for it.
 	Unproven
-	// Inherited objects were left by a primary of the same name. They may be
-	// taken up, and until then must not be deleted.
+	// Inherited objects were left by a primary of the same name, or restored from
+	// a backup. They may be taken up, and until then must not be deleted.
 	Inherited
 	// Proven objects are ours to change and to delete.
 	Proven
@@ -62,7 +62,7 @@ func (o Owner) Title(obj client.Object, kind string) (Title, Record) {
 	case len(obj.GetManagedFields()) == 0:
 		return Unproven, record
 	case !matcher.Owns(obj, record.Workflow, "metadata", "annotations", RecordAnnotation):
-		return Unclaimed, record
+		return Inherited, record // a restore writes the record under its own name
 	}
 	return o.ByRecord(record), record
 }

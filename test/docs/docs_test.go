@@ -21,7 +21,7 @@ func read(t *testing.T, suffixes ...string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case name == "bin" || name == ".git":
+		case entry.IsDir() && (name == "bin" || name == ".git"):
 			return fs.SkipDir
 		case !entry.IsDir() && slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) }):
 			content, err := fs.ReadFile(repository, name)

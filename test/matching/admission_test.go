@@ -140,7 +140,8 @@ func TestEditBetweenTheTwoWritesIsNoResidue(t *testing.T) {
 		op.settle()
 		op.has("/spec/template/spec/containers/0/image", `"app:1"`)
 		want := `["missing spec.template.spec.containers[name=main].ports[containerPort=80,protocol=TCP]"]`
-		if got := op.live().GetAnnotations()[matcher.ResidueAnnotation]; got != want || writes.Load() != 2 {
+		// The second carries the owner reference, so the edit makes it conflict, and it is sent again.
+		if got := op.live().GetAnnotations()[matcher.ResidueAnnotation]; got != want || writes.Load() != 3 {
 			t.Errorf("after %d writes the residue is %s, want %s", writes.Load(), got, want)
 		}
 		op.staysSilent()

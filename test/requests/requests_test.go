@@ -204,7 +204,7 @@ func TestSwitchingOffDeletesTwoObjects(t *testing.T) {
 	harness.Edit(t, f.c, f.app, func() { f.app.Spec.DashboardsOff = true })
 	harness.AwaitReady(t, f.c, f.app)
 	f.Settle()
-	wantRequests(t, f.Proxy.Requests().Counted(), "update apps a/status",
+	wantRequests(t, f.Proxy.Requests().Counted(), "update apps a/status", "get apps a",
 		"delete deployments a-dashboards", "get deployments a-dashboards", "delete services a-dashboards", "get services a-dashboards")
 	f.Restart()
 	f.AssertSilent("after a restart with dashboards off")

@@ -43,6 +43,8 @@ type AppStatus struct {
 	Conditions         []metav1.Condition `json:"conditions,omitempty"`
 	// Values is for status hooks to use as they like.
 	Values map[string]string `json:"values,omitempty"`
+	// State is for workflow.StateInStatus.
+	State string `json:"state,omitempty"`
 }
 
 // AppList is a list of Apps.
