@@ -12,11 +12,11 @@
 //
 // # Functions
 //
-// The functions in these structs are given the primary without its status, and
-// read their ancestors through Get and Lookup. All of that is shared, and must
-// not be changed. A function is called again when one of those inputs or the
-// dependent's own objects change, and for a retry, a poll, the schedule's Interval
-// or a watch of your own; see also [Options] and [Scope.RecheckAfter].
+// The functions in these structs are given the primary without its status or the
+// workflow's state, and read their ancestors through Get and Lookup. All of that
+// is shared, and must not be changed. A function is called again when one of those
+// inputs or the dependent's own objects change, and for a retry, a poll, the schedule's
+// Interval or a watch of your own; see also [Options] and [Scope.RecheckAfter].
 //
 // Any of them may return [Wait] for "not yet", or a reconcile.TerminalError for
 // what no retry can mend. Any other error, or a panic, fails that dependent, and

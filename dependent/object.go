@@ -23,7 +23,8 @@ type Object[P, T client.Object] struct {
 	// other error if it has failed. Nil means [DefaultReady].
 	Ready func(*Scope, P, T) error
 	// Retain keeps the object from every removal while it is true. A Namespace or
-	// a PersistentVolumeClaim must set it, either way.
+	// a PersistentVolumeClaim must set it, either way. Without it, a CRD is kept
+	// while others have objects of its kind.
 	Retain func(P) bool
 	// BeforeRemove holds back the object's removal until it returns nil.
 	BeforeRemove func(*Scope, P, T) error
@@ -33,7 +34,8 @@ type Object[P, T client.Object] struct {
 	// InitialOnly lists fields, such as "spec.replicas", that are set at creation
 	// and afterwards left as others set them.
 	InitialOnly func(P) []string
-	// Recreate replaces the object when a valid change is refused as immutable.
+	// Recreate replaces the object when a valid change is refused as immutable, unless
+	// that is over a field that someone else has set.
 	Recreate bool
 	// Adopt takes over an existing object of the same name that has no live owner.
 	Adopt bool
