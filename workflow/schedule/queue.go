@@ -43,7 +43,7 @@ type queue struct {
 	token     *rate.Reservation // for the next pass
 	ticking   bool              // ticker is armed
 	lastStart time.Time
-	opened    bool // a pass that was not Changed has begun
+	opened    bool // a pass has begun while no Changed key waited
 
 	ticker, sweeper, refill *time.Timer
 }
@@ -155,11 +155,12 @@ func (q *queue) GetWithPriority() (key reconcile.Request, priority int, shutdown
 			continue
 		}
 		q.order.keptPlace = !q.gate.admitsAny()
+		q.opened = q.opened || q.order.top() != changedLane
 		key, _ = q.keys.Get()
 		from := q.order.popped
 		q.running[key] = from
 		q.gate.passBegan(from)
-		q.lastStart, q.opened = time.Now(), q.opened || from != changedLane
+		q.lastStart = time.Now()
 		for l := range laneCount {
 			q.cancelDelay(delayKey{key, l})
 		}

@@ -129,6 +129,26 @@ func TestTheFirstChangedPassesGetAHeadStart(t *testing.T) {
 	}
 }
 
+func TestAnAgedPassDoesNotEndTheHeadStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := standby(t, options{MinConcurrency: 2, MaxConcurrency: 2}, sleeps(300*ms))
+		changed := numbered("c", 14)
+		for _, name := range changed {
+			r.cache.changed.Store(name, true)
+		}
+		r.add(Routine, append(changed, "r-aged", "r-next")...)
+		r.elect()
+		advance(time.Minute)
+		began := map[string]time.Duration{}
+		for _, p := range r.history() {
+			began[p.name] = p.at
+		}
+		if last := began[changed[13]]; began["r-aged"] >= last || began["r-next"] != last+headStart {
+			t.Errorf("passes are %v; want r-aged before the last edit, and r-next %v after it", r.history(), headStart)
+		}
+	})
+}
+
 func TestOwnRank(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ranks := map[string]int{"a": Routine, "b": Woken, "c": Changed}
