@@ -29,6 +29,11 @@ linters:
     - unparam
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # What is deprecated in these words is so for authors, and the examples stand for them.
+      - linters: [staticcheck]
+        text: "SA1019: .* only for Espalier's own use"
+        path-except: ^examples/
   settings:
     misspell:
       locale: UK

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/secret"
 )
 
 // Desired is a desired object, ready to be compared and sent. It is immutable, and safe for
@@ -38,7 +39,7 @@ func New(content *unstructured.Unstructured, initialOnly ...string) (*Desired, e
 	if content == nil {
 		return nil, errors.New("the object is nil")
 	}
-	d := &Desired{content: content.Object, compared: content.Object, secret: isSecret(content.Object)}
+	d := &Desired{content: content.Object, compared: content.Object, secret: secret.Is(content)}
 	if d.secret && d.content["stringData"] != nil {
 		return nil, errors.New("stringData is not folded into data; call Normalize first")
 	}
@@ -95,12 +96,32 @@ func (d *Desired) Object(live client.Object) (*unstructured.Unstructured, error)
 	return obj, nil
 }
 
+// Changes names the fields directly under parent whose desired values differ from live's, for a
+// message about a refusal that names only the parent. It does not see fields that were dropped.
+//
+// Deprecated: It is exported only for Espalier's own use.
+func (d *Desired) Changes(live client.Object, parent string) []string {
+	content, err := encode.Object(live)
+	if err != nil {
+		return nil
+	}
+	var names []string
+	current := asMap(content[parent])
+	for name, want := range asMap(d.compared[parent]) {
+		if !everyLeaf(want, current[name], alike) || len(asList(want)) != len(asList(current[name])) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 func shortHash(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:16])
 }
 
-// appendCanonical writes the form that is digested. docs/matching.md specifies it; a change
+// appendCanonical writes the form that is digested. docs/formats.md specifies it; a change
 // would rewrite every object of every operator that upgrades.
 func appendCanonical(b []byte, value any) (_ []byte, err error) {
 	switch v := value.(type) {

@@ -57,3 +57,23 @@ func TestDiffHidesSecretValues(t *testing.T) {
 	live.SetManagedFields(nil)
 	checkDiff(t, next, live, "changed]", values)
 }
+
+func TestDiffLines(t *testing.T) {
+	const a = `'k:{"name":"a"}': {.: {}, f:name: {}}`
+	for _, tt := range []struct{ name, desired, live, ours, theirs, want string }{
+		{"to zero", `count: 0`, `count: 3`, `f:count: {}`, `{}`, "- count: 3\n+ count: 0\n"},
+		{"a zero that the server drops", `{a: "", b: 2}`, `b: 1`, `{f:a: {}, f:b: {}}`, `{}`, "- b: 1\n+ b: 2\n"},
+		{"a new empty struct", `emptyDir: {}`, `{}`, `{}`, `{}`, "+ emptyDir: {}\n"},
+		{"text like a quantity", `v: 1000m`, `v: "1"`, `f:v: {}`, `{}`, "- v: \"1\"\n+ v: \"1000m\"\n"},
+		{"dropped, but shared", `b: 1`, `{a: 1, b: 1, c: 1}`, `{f:a: {}, f:b: {}, f:c: {}}`, `f:a: {}`, "- c: 1\n"},
+		{"an item replaced", `l: [{name: b}, {name: c}]`, `l: [{name: theirs}, {name: a}]`, `f:l: {` + a + `}`, `{}`,
+			"- l[1]: {\"name\":\"a\"}\n+ l[1]: {\"name\":\"b\"}\n+ l[2]: {\"name\":\"c\"}\n"},
+		{"an item repeated", `args: [-v, -v]`, `args: [-v]`, `f:args: {}`, `{}`, "+ args[1]: \"-v\"\n"},
+		{"a map for a scalar", `v: {a: 1}`, `v: 1`, `f:v: {}`, `{}`, "- v: 1\n+ v: {\"a\":1}\n"},
+	} {
+		live := applied(t, desire(t, `earlier: true`), tt.live, tt.ours, tt.theirs)
+		if got, err := desire(t, tt.desired).Diff(live); err != nil || got != tt.want {
+			t.Errorf("%s: got %q and %v, want %q", tt.name, got, err, tt.want)
+		}
+	}
+}

@@ -15,6 +15,17 @@ func parseFields(text string) (owned, error) {
 	return parseEntry(metav1.ManagedFieldsEntry{FieldsV1: metav1.NewFieldsV1(text)})
 }
 
+// size counts the places that are owned.
+func (o owned) size() (n int) {
+	if o.self {
+		n = 1
+	}
+	for _, m := range o.below {
+		n += m.size()
+	}
+	return n
+}
+
 func randomPath(random *rand.Rand) (path fieldpath.Path) {
 	words := []string{"a", "b", "", ".", "f:a", `"`, `\`, `\"`, "<&>", "é\n", "😀", "{}", "a.b/c"}
 	for range 1 + random.IntN(3) {

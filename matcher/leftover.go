@@ -7,6 +7,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/encode"
 )
 
 // maxTrials bounds the dry runs that one refused apply may cost.
@@ -19,6 +22,8 @@ const maxTrials = 32
 // for good only if that removes a cause of the refusal. Try answers with the server's causes for
 // refusing an object, or none if it would accept it. The result is the accepted object, and how
 // many leftovers it lacks; it is nil if none was accepted.
+//
+// Deprecated: It is exported only for Espalier's own use.
 func (d *Desired) WithoutLeftovers(live *unstructured.Unstructured, manager string,
 	try func(*unstructured.Unstructured) ([]metav1.StatusCause, error),
 ) (accepted *unstructured.Unstructured, cleared int, err error) {
@@ -51,7 +56,12 @@ func (d *Desired) WithoutLeftovers(live *unstructured.Unstructured, manager stri
 	return object(), cleared, nil
 }
 
-func (d *Desired) mergedInto(live *unstructured.Unstructured, manager string) (*node, error) {
+// mergedInto works out the object that an apply of d by manager would make of live.
+func (d *Desired) mergedInto(live client.Object, manager string) (*node, error) {
+	content, err := encode.Object(live)
+	if err != nil {
+		return nil, err
+	}
 	want, err := d.Object(live)
 	if err != nil {
 		return nil, err
@@ -70,7 +80,7 @@ func (d *Desired) mergedInto(live *unstructured.Unstructured, manager string) (*
 			theirs = theirs.union(o)
 		}
 	}
-	return merge(want.Object, live.Object, ours, theirs), nil
+	return merge(want.Object, content, ours, theirs), nil
 }
 
 var listIndex = regexp.MustCompile(`\[\d+]`)

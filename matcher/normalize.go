@@ -13,6 +13,7 @@ import (
 
 	"github.com/espalier/espalier/internal/encode"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/secret"
 )
 
 var serverSetMetadata = []string{
@@ -46,7 +47,7 @@ func Normalize(obj client.Object, gvk schema.GroupVersionKind) (*unstructured.Un
 		}
 	}
 	content["apiVersion"], content["kind"] = gvk.ToAPIVersionAndKind()
-	if isSecret(content) {
+	if gvk.GroupKind() == secret.Kind {
 		if err := foldSecret(content); err != nil {
 			return nil, err
 		}

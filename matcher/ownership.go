@@ -98,17 +98,6 @@ func (o owned) union(other owned) owned {
 	return both
 }
 
-// size counts the places that are owned.
-func (o owned) size() (n int) {
-	if o.self {
-		n = 1
-	}
-	for _, m := range o.below {
-		n += m.size()
-	}
-	return n
-}
-
 // owning returns the ownership of one field alone.
 func owning(path ...string) owned {
 	if len(path) == 0 {
@@ -119,6 +108,8 @@ func owning(path ...string) owned {
 
 // Owns reports whether manager owns the field at path or something in it, by an apply or an
 // update of the object itself. Each element of path is one field name or map key.
+//
+// Deprecated: It is exported only for Espalier's own use.
 func Owns(live client.Object, manager string, path ...string) bool {
 	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		if entry.Manager != manager || entry.Subresource != "" {

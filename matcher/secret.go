@@ -8,14 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 )
-
-// kubectl keeps a copy of the whole object here, a Secret's values included.
-const lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration"
-
-func isSecret(content map[string]any) bool {
-	return content["kind"] == "Secret" && content["apiVersion"] == "v1"
-}
 
 // foldSecret moves stringData into data, as the server would, and spells data as the server does.
 func foldSecret(content map[string]any) error {
@@ -43,7 +38,8 @@ func foldSecret(content map[string]any) error {
 	if len(folded) > 0 {
 		content["data"] = folded
 	}
-	delete(asMap(asMap(content["metadata"])["annotations"]), lastAppliedAnnotation)
+	// kubectl keeps a copy of the whole object there, values included.
+	delete(asMap(asMap(content["metadata"])["annotations"]), corev1.LastAppliedConfigAnnotation)
 	return nil
 }
 
