@@ -12,7 +12,7 @@ import (
 )
 
 // parseEntry reads what an entry of managedFields owns. Every object needs that after a restart,
-// and fieldpath.Set's own reader takes several times as long.
+// and fieldpath.Set's own reader takes twice as long and allocates far more: see BenchmarkFieldsV1.
 func parseEntry(entry metav1.ManagedFieldsEntry) (owned, error) {
 	text := entry.FieldsV1.GetRawString()
 	if text == "" || text == "null" {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -92,4 +93,25 @@ func TestMalformedFieldsAreRefused(t *testing.T) {
 			t.Errorf("%s was accepted", text)
 		}
 	}
+}
+
+func BenchmarkFieldsV1(b *testing.B) {
+	const text = `{"f:metadata":{"f:annotations":{"f:espalier.dev/digest":{}},"f:labels":{"f:app":{}}},
+"f:spec":{"f:replicas":{},"f:selector":{},"f:template":{"f:metadata":{"f:labels":{"f:app":{}}},"f:spec":{
+"f:containers":{"k:{\"name\":\"main\"}":{".":{},"f:image":{},"f:name":{},
+"f:readinessProbe":{"f:tcpSocket":{"f:port":{}}},"f:resources":{"f:requests":{"f:memory":{}}},
+"f:ports":{"k:{\"containerPort\":9200,\"protocol\":\"TCP\"}":{".":{},"f:containerPort":{},"f:name":{}}}}}}}}}`
+	entry := metav1.ManagedFieldsEntry{FieldsV1: metav1.NewFieldsV1(text)}
+	run := func(name string, read func() error) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := read(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+	run("parseEntry", func() error { _, err := parseEntry(entry); return err })
+	run("fieldpath.Set", func() error { return new(fieldpath.Set).FromJSON(strings.NewReader(text)) })
 }

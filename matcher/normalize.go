@@ -16,11 +16,6 @@ import (
 	"github.com/espalier/espalier/internal/secret"
 )
 
-var serverSetMetadata = []string{
-	"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
-	"deletionGracePeriodSeconds", "managedFields", "selfLink",
-}
-
 // Normalize returns what should be sent for obj, which it neither changes nor aliases.
 //
 // It drops status, server-set metadata, this package's annotations, nulls, and zero structs in
@@ -79,7 +74,7 @@ func cleanMetadata(content map[string]any) error {
 	if !ok && content["metadata"] != nil {
 		return errors.New("metadata must be a map")
 	}
-	for _, name := range serverSetMetadata {
+	for _, name := range encode.ServerSetMetadata {
 		delete(metadata, name)
 	}
 	annotations := asMap(metadata["annotations"])

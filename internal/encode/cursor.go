@@ -9,6 +9,7 @@ import (
 
 // Cursor is a place in a live object. It gives what [Object] would have there, but converts
 // only what is asked for: most of a live object is defaults that no comparison looks at.
+// BenchmarkOneField shows what that saves.
 type Cursor struct {
 	plan  *plan // set at a typed value that does not encode itself, which is v
 	v     reflect.Value

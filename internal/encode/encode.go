@@ -29,6 +29,12 @@ const maxDepth = 200
 
 var errTooDeep = fmt.Errorf("content is nested more than %d levels deep", maxDepth)
 
+// ServerSetMetadata lists the fields of metadata that only the API server writes.
+var ServerSetMetadata = []string{
+	"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+	"deletionGracePeriodSeconds", "managedFields", "selfLink",
+}
+
 // Object returns an object's content, less a typed one's status. That of an unstructured
 // object is shared with it.
 func Object(obj client.Object) (map[string]any, error) {

@@ -12,7 +12,7 @@ import (
 var seed = maphash.MakeSeed()
 
 // Hash differs whenever the content of an object does, without the cost of making that
-// content. It means nothing outside this process.
+// content. It means nothing outside this process. BenchmarkHash shows what it saves.
 func Hash(obj client.Object) (uint64, error) {
 	var h hasher
 	v := reflect.Indirect(reflect.ValueOf(obj))

@@ -3,13 +3,13 @@ package encode
 import (
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // A plan is what is known about encoding one Go type. It is immutable once published.
+// BenchmarkAgainstTheConverter shows what plans save over apimachinery's converter.
 type plan struct {
 	custom func(v reflect.Value, depth int) (any, error) // set if the type encodes itself
 	elem   *plan                                         // of a pointer, slice, array or map
@@ -50,49 +50,24 @@ func buildPlan(t reflect.Type, seen map[reflect.Type]*plan) *plan {
 		p.elem = buildPlan(t.Elem(), seen)
 	case reflect.Struct:
 		p.byName = map[string]int{}
-		p.addFields(t, nil, seen)
+		for _, f := range Fields(t) {
+			p.addField(f, seen)
+		}
 	}
 	return p
 }
 
-func (p *plan) addFields(t reflect.Type, prefix []int, seen map[reflect.Type]*plan) {
-	for f := range t.Fields() {
-		tag := f.Tag.Get("json")
-		if tag == "-" || t == reflect.TypeFor[metav1.ObjectMeta]() && f.Name == "ManagedFields" {
-			continue
-		}
-		parts := strings.Split(tag, ",")
-		name, options := parts[0], parts[1:]
-		index := slices.Concat(prefix, f.Index)
-		base := f.Type
-		if base.Kind() == reflect.Pointer {
-			base = base.Elem()
-		}
-		if f.Anonymous && name == "" && base.Kind() == reflect.Struct {
-			if base != t {
-				p.addFields(base, index, seen)
-			}
-			continue
-		}
-		if !f.IsExported() {
-			continue
-		}
-		if name == "" {
-			name = f.Name
-		}
-		field := structField{name, hashText(name), index, buildPlan(f.Type, seen),
-			slices.Contains(options, "omitempty"), slices.Contains(options, "omitzero")}
-		if slices.Contains(options, "string") {
-			field.plan = &plan{custom: encodeQuoted}
-		}
-		// Of two fields with one name, the less deeply embedded wins.
-		switch i, taken := p.byName[name]; {
-		case !taken:
-			p.byName[name], p.fields = len(p.fields), append(p.fields, field)
-		case len(index) < len(p.fields[i].index):
-			p.fields[i] = field
-		}
+func (p *plan) addField(f Field, seen map[reflect.Type]*plan) {
+	if f.Owner == reflect.TypeFor[metav1.ObjectMeta]() && f.Name == "ManagedFields" {
+		return
 	}
+	field := structField{f.JSONName, hashText(f.JSONName), f.Index, buildPlan(f.Type, seen),
+		slices.Contains(f.Options, "omitempty"), slices.Contains(f.Options, "omitzero")}
+	if slices.Contains(f.Options, "string") {
+		field.plan = &plan{custom: encodeQuoted}
+	}
+	p.byName[field.name] = len(p.fields)
+	p.fields = append(p.fields, field)
 }
 
 // in returns the field of a struct, unless JSON leaves it out.

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/espalier/espalier/internal/encode"
 )
 
 // Aliases may add maxAliasedBytes to a file, with each value counted as bytesPerValue
@@ -21,6 +22,7 @@ const maxAliasedBytes, bytesPerValue = 4 << 20, 64
 
 // decoder turns YAML into JSON-like values. A Go type, where there is one, says what a
 // scalar means: where text is wanted, 1.10 and no stay as they were typed.
+// Kubernetes' own decoder changes both and names no line: see TestKubernetesDecoderWouldNotDo.
 type decoder struct {
 	secret   bool // messages must not quote the document
 	unquoted []string
@@ -202,13 +204,8 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 		return nil
 	}
 	fields := map[string]reflect.Type{}
-	for field := range t.Fields() {
-		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
-		case name == "" && field.Anonymous:
-			maps.Copy(fields, fieldsOf(guide(field.Type)))
-		case name != "-" && field.IsExported():
-			fields[cmp.Or(name, field.Name)] = field.Type
-		}
+	for _, field := range encode.Fields(t) {
+		fields[field.JSONName] = field.Type
 	}
 	return fields
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/encode"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -79,7 +80,7 @@ type anyKind struct {
 // Detach drops what a cluster added to a saved object.
 func (d *Document) Detach() {
 	delete(d.Object, "status")
-	for _, name := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"} {
+	for _, name := range encode.ServerSetMetadata {
 		unstructured.RemoveNestedField(d.Object, "metadata", name)
 	}
 	for key := range d.GetAnnotations() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
@@ -93,6 +94,20 @@ func TestEverySpellingGivesWhatKubectlReadsFromACleanFile(t *testing.T) {
 		}
 		if diff := cmp.Diff([]string{pod, other}, got); err != nil || diff != "" {
 			t.Errorf("%s: %v (-want +got):\n%s", name, err, diff)
+		}
+	}
+}
+
+// If this fails, the library may be able to replace the decoder.
+func TestKubernetesDecoderWouldNotDo(t *testing.T) {
+	var config corev1.ConfigMap
+	err := yaml.UnmarshalStrict([]byte("data: {version: 1.10, country: no}"), &config)
+	if diff := cmp.Diff(map[string]string{"version": "1.1", "country": "false"}, config.Data); err != nil || diff != "" {
+		t.Errorf("it no longer changes unquoted text: %v (-was +now):\n%s", err, diff)
+	}
+	for _, mistake := range []string{"dta: {}", "immutable: never"} {
+		if err := yaml.UnmarshalStrict([]byte(mistake), &config); err == nil || strings.Contains(err.Error(), "line") {
+			t.Errorf("%q gives %v, and used to give an error with no line", mistake, err)
 		}
 	}
 }
