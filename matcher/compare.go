@@ -46,7 +46,7 @@ func (d *Desired) Compare(live client.Object, manager string, remembered Record)
 	if verdict.Changed {
 		return verdict, nil
 	}
-	c := comparison{manager: manager, entries: entries, seal: record.Residue != "", stamped: remembered == Record{}}
+	c := comparison{manager: manager, entries: entries, hashValues: record.Residue != "", stamped: remembered == Record{}}
 	if err := c.run(d, live); err != nil {
 		return Verdict{}, err
 	}
@@ -78,10 +78,10 @@ type finding struct {
 
 // A comparison walks the desired content, the live content and our field set together.
 type comparison struct {
-	manager string
-	entries []metav1.ManagedFieldsEntry
-	seal    bool // give rewritten values their detail, which is slow
-	stamped bool // the digest came from the object, so its annotation must be ours too
+	manager    string
+	entries    []metav1.ManagedFieldsEntry
+	hashValues bool // give rewritten values their detail, which is slow
+	stamped    bool // the digest came from the object, so its annotation must be ours too
 
 	path     fieldpath.Path
 	others   []owned // parallel to entries; parsed on first use, which a match seldom makes
@@ -117,8 +117,8 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 			}
 			c.path = fieldpath.MakePathOrDie("data", key)
 			var detail string
-			if c.seal {
-				if detail, err = seal(scalarText(want), string(live.GetUID())+key); err != nil {
+			if c.hashValues {
+				if detail, err = slowHash(scalarText(want), string(live.GetUID())+key); err != nil {
 					return err
 				}
 			}

@@ -116,7 +116,7 @@ func suspects(root *node, cause metav1.StatusCause, restoring bool) []*node {
 	var found []*node
 	for i, trail := range root.follow(path) {
 		if found = append(found, fieldSuspects(trail, cause, restoring)...); i == 0 {
-			found = append(found, twinSuspects(trail, cause, restoring)...)
+			found = append(found, itemSuspects(trail, cause, restoring)...)
 		}
 	}
 	return found
@@ -142,9 +142,9 @@ func fieldSuspects(trail []*node, cause metav1.StatusCause, restoring bool) []*n
 	return nil
 }
 
-// twinSuspects serves a cause that names an item or one of its fields, in a list to which we
+// itemSuspects serves a cause that names an item or one of its fields, in a list to which we
 // bring an item. If that item was accepted before, whatever took its place is suspect.
-func twinSuspects(trail []*node, cause metav1.StatusCause, restoring bool) (found []*node) {
+func itemSuspects(trail []*node, cause metav1.StatusCause, restoring bool) (found []*node) {
 	for i := max(len(trail)-3, 0); i < len(trail)-1; i++ {
 		switch list, item := trail[i], trail[i+1]; {
 		case item == nil || !slices.ContainsFunc(list.items, func(n *node) bool { return n.added }):

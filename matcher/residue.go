@@ -34,7 +34,7 @@ func Recorded(live client.Object) Record {
 // Residue returns what still differs in the response to an apply of d by manager, in its stored
 // form. It is empty if nothing does, or if the response has no managedFields to tell by.
 func (d *Desired) Residue(response client.Object, manager string) (string, error) {
-	c := comparison{manager: manager, entries: response.GetManagedFields(), seal: true}
+	c := comparison{manager: manager, entries: response.GetManagedFields(), hashValues: true}
 	if len(c.entries) == 0 {
 		return "", nil
 	}

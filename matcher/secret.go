@@ -43,9 +43,9 @@ func foldSecret(content map[string]any) error {
 	return nil
 }
 
-// seal identifies a desired Secret value that admission rewrote, so that the residue stops
+// slowHash identifies a desired Secret value that admission rewrote, so that the residue stops
 // excusing the key when the value changes. It is salted and slow, like a stored password.
-func seal(value, salt string) (string, error) {
+func slowHash(value, salt string) (string, error) {
 	key, err := pbkdf2.Key(sha256.New, value, []byte("espalier residue "+salt), 50_000, 16)
 	return hex.EncodeToString(key), err
 }

@@ -48,7 +48,7 @@ func (d *decoder) value(n *yaml.Node, t reflect.Type) (any, error) {
 			return nil, fmt.Errorf("line %d: aliases add more than %d MiB", n.Line, maxAliasedBytes>>20)
 		}
 	}
-	switch t = guide(t); {
+	switch t = readAs(t); {
 	case n.ShortTag() == "!!null":
 		return nil, nil
 	case n.Kind == yaml.ScalarNode:
@@ -61,13 +61,13 @@ func (d *decoder) value(n *yaml.Node, t reflect.Type) (any, error) {
 	return nil, d.mismatch(n, t)
 }
 
-// guide returns the type that tells how to read a value of type t, or nil if none does.
-func guide(t reflect.Type) reflect.Type {
+// readAs returns the type that tells how to read a value of type t, or nil if none does.
+func readAs(t reflect.Type) reflect.Type {
 	switch {
 	case t == nil || t == quantity:
 		return t
 	case t.Kind() == reflect.Pointer:
-		return guide(t.Elem())
+		return readAs(t.Elem())
 	case t.Kind() == reflect.Interface || reflect.PointerTo(t).Implements(unmarshaler):
 		return nil
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8:

@@ -36,8 +36,8 @@ func (d *Document) String() string {
 	return strings.TrimSpace(kinds.Describe(d.GetKind(), client.ObjectKeyFromObject(d)))
 }
 
-// Refusal puts the file and the object in front of each cause that is not nil.
-func (d *Document) Refusal(causes ...error) error {
+// Wrap puts the file and the object in front of each cause that is not nil.
+func (d *Document) Wrap(causes ...error) error {
 	var errs []error
 	for _, cause := range causes {
 		if cause != nil {
@@ -53,18 +53,18 @@ func (d *Document) Into(typed any) error {
 	reader := decoder{secret: d.GetKind() == "Secret"}
 	content, err := reader.value(d.node, reflect.TypeOf(typed))
 	if err != nil {
-		return d.Refusal(err)
+		return d.Wrap(err)
 	}
 	d.Object, d.Unquoted = content.(map[string]any), slices.Compact(reader.unquoted)
 	text, err := json.Marshal(content)
 	if err == nil {
 		err = json.Unmarshal(text, typed)
 	}
-	return d.Refusal(err)
+	return d.Wrap(err)
 }
 
-// Conform is [Document.Into] for the scheme's type. Without one, only the metadata has a type.
-func (d *Document) Conform(scheme *runtime.Scheme) error {
+// CheckTypes is [Document.Into] for the scheme's type. Without one, only the metadata has a type.
+func (d *Document) CheckTypes(scheme *runtime.Scheme) error {
 	typed, err := scheme.New(d.GroupVersionKind())
 	if _, untyped := typed.(runtime.Unstructured); err != nil || untyped {
 		return d.Into(&anyKind{})
@@ -77,8 +77,8 @@ type anyKind struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 }
 
-// Detach drops what a cluster added to a saved object.
-func (d *Document) Detach() {
+// DropServerFields drops what a cluster added to a saved object.
+func (d *Document) DropServerFields() {
 	delete(d.Object, "status")
 	for _, name := range encode.ServerSetMetadata {
 		unstructured.RemoveNestedField(d.Object, "metadata", name)

@@ -47,7 +47,7 @@ func edited(oldNew ...string) string { return strings.NewReplacer(oldNew...).Rep
 func read(text string) (documents []*manifest.Document, err error) {
 	documents, err = manifest.Read([]string{"-"}, strings.NewReader(text))
 	for i := 0; i < len(documents) && err == nil; i++ {
-		err = documents[i].Conform(scheme.Scheme)
+		err = documents[i].CheckTypes(scheme.Scheme)
 	}
 	return documents, err
 }

@@ -36,7 +36,7 @@ func checkRoles(command *cobra.Command, needed []role, documents []*manifest.Doc
 		for _, rule := range r.Rules {
 			size := float64(len(rule.APIGroups))*float64(len(rule.Resources))*float64(max(1, len(rule.ResourceNames))) + float64(len(rule.NonResourceURLs))
 			if grants += int(min(size*float64(len(rule.Verbs)), maxGrants+1)); grants > maxGrants {
-				return d.Refusal(fmt.Errorf("the roles have more than %d combinations of group, resource, name and verb", maxGrants))
+				return d.Wrap(fmt.Errorf("the roles have more than %d combinations of group, resource, name and verb", maxGrants))
 			}
 		}
 		if r.AggregationRule != nil {
@@ -45,7 +45,7 @@ func checkRoles(command *cobra.Command, needed []role, documents []*manifest.Doc
 		shipped = append(shipped, r)
 	}
 	if shipped == nil {
-		return nothingOf(strings.TrimSpace("Role or ClusterRole "+prefix), files, documents)
+		return noneFound(strings.TrimSpace("Role or ClusterRole "+prefix), files, documents)
 	}
 
 	missing, surplus := []rbacv1.PolicyRule{}, []rbacv1.PolicyRule{}

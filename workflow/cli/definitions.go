@@ -96,7 +96,7 @@ func (k *definitions) admit(ctx context.Context, kind schema.GroupVersionKind, d
 	if crd == nil {
 		return nil
 	}
-	shape, err := shapeOf(crd, kind.Version)
+	shape, err := schemaOf(crd, kind.Version)
 	if err != nil {
 		return fmt.Errorf("the CRD %s: %w", crd.Name, err)
 	}
@@ -104,7 +104,7 @@ func (k *definitions) admit(ctx context.Context, kind schema.GroupVersionKind, d
 	var errs []error
 	for _, d := range documents {
 		for _, path := range pruning.PruneWithOptions(d.Object, shape, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true}) {
-			errs = append(errs, d.Refusal(fmt.Errorf("line %d: unknown field %q", d.Line(path), path)))
+			errs = append(errs, d.Wrap(fmt.Errorf("line %d: unknown field %q", d.Line(path), path)))
 		}
 		defaulting.PruneNonNullableNullsWithoutDefaults(d.Object, shape)
 		defaulting.Default(d.Object, shape)
@@ -120,7 +120,7 @@ func (k *definitions) admit(ctx context.Context, kind schema.GroupVersionKind, d
 		for _, cause := range invalid {
 			// A complaint about allOf only sums up the others.
 			if len(invalid) == 1 || !strings.HasSuffix(cause.Detail, "(allOf)") {
-				errs = append(errs, d.Refusal(fmt.Errorf("line %d: %s", d.Line(cause.Field), reword(cause, shape))))
+				errs = append(errs, d.Wrap(fmt.Errorf("line %d: %s", d.Line(cause.Field), reword(cause, shape))))
 			}
 		}
 	}
@@ -148,7 +148,7 @@ func reword(cause *field.Error, shape *structural.Structural) string {
 	return strings.Join(strings.Fields(fmt.Sprintf("%s %s, and is %.40q. %s", cause.Field, rule, cause.BadValue, shape.Description)), " ")
 }
 
-func shapeOf(crd *apiextensionsv1.CustomResourceDefinition, version string) (*structural.Structural, error) {
+func schemaOf(crd *apiextensionsv1.CustomResourceDefinition, version string) (*structural.Structural, error) {
 	i := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version })
 	if i < 0 || crd.Spec.Versions[i].Schema == nil || crd.Spec.Versions[i].Schema.OpenAPIV3Schema == nil {
 		return nil, fmt.Errorf("it has no schema for %s", version)

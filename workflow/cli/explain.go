@@ -19,7 +19,7 @@ func (o *operator[P]) explain() *cobra.Command {
 	}
 	where, output := targetFlags(command, primaryNamespaceHelp), formatFlag(command, "text", "json", "yaml")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		primary, explanation, err := o.lookInto(command.Context(), where, args[0])
+		primary, explanation, err := o.explainByName(command.Context(), where, args[0])
 		if err != nil {
 			return err
 		}
@@ -32,7 +32,7 @@ func (o *operator[P]) explain() *cobra.Command {
 	return command
 }
 
-func (o *operator[P]) lookInto(ctx context.Context, where *target, name string) (primary P, explanation workflow.Explanation, _ error) {
+func (o *operator[P]) explainByName(ctx context.Context, where *target, name string) (primary P, explanation workflow.Explanation, _ error) {
 	c, err := o.connect(where)
 	if err == nil {
 		primary, err = o.get(ctx, c, name)

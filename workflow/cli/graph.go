@@ -26,7 +26,7 @@ func (o *operator[P]) graph() *cobra.Command {
 	command.RunE = func(command *cobra.Command, args []string) error {
 		var live workflow.Result
 		if len(args) > 0 {
-			_, explanation, err := o.lookInto(command.Context(), where, args[0])
+			_, explanation, err := o.explainByName(command.Context(), where, args[0])
 			if err != nil {
 				return err
 			}

@@ -41,7 +41,7 @@ func Load[P client.Object](ctx context.Context, prototype P, scheme *runtime.Sch
 	for _, d := range in.primaries {
 		primary, err := typed(prototype.DeepCopyObject().(P), d.Unstructured)
 		if err != nil {
-			return nil, nil, printable{d.Refusal(err)}
+			return nil, nil, printable{d.Wrap(err)}
 		}
 		primaries = append(primaries, primary)
 	}
@@ -83,7 +83,7 @@ func (o *operator[P]) read(command *cobra.Command, files []string) (*input, erro
 	return in, nil
 }
 
-// readPrimaries checks the primaries against their Go type, and detaches them.
+// readPrimaries checks the primaries against their Go type, and drops what a server added.
 func readPrimaries(kind schema.GroupVersionKind, scheme *runtime.Scheme, crds fs.FS, files []string, stdin io.Reader) (*input, error) {
 	documents, err := manifest.Read(files, stdin)
 	if err != nil {
@@ -98,26 +98,26 @@ func readPrimaries(kind schema.GroupVersionKind, scheme *runtime.Scheme, crds fs
 	for _, d := range documents {
 		switch gvk := d.GroupVersionKind(); {
 		case gvk == kind:
-			err := d.Conform(scheme)
-			if d.Detach(); err == nil && d.GetName() == "" {
-				err = d.Refusal(errors.New("metadata.name is missing"))
+			err := d.CheckTypes(scheme)
+			if d.DropServerFields(); err == nil && d.GetName() == "" {
+				err = d.Wrap(errors.New("metadata.name is missing"))
 			}
 			in.primaries, errs = append(in.primaries, d), append(errs, err)
 		case gvk.Kind == kind.Kind && (gvk.Group == kind.Group || !known.has(gvk)):
-			errs = append(errs, d.Refusal(fmt.Errorf("its apiVersion is %s, and this operator reads %s", d.GetAPIVersion(), kind.GroupVersion())))
+			errs = append(errs, d.Wrap(fmt.Errorf("its apiVersion is %s, and this operator reads %s", d.GetAPIVersion(), kind.GroupVersion())))
 		case !known.has(gvk) && (gvk.Group == kind.Group || strings.EqualFold(gvk.Kind, kind.Kind)):
-			errs = append(errs, d.Refusal(fmt.Errorf("unknown kind %q; this operator's is %s", gvk.Kind, kind.Kind)))
+			errs = append(errs, d.Wrap(fmt.Errorf("unknown kind %q; this operator's is %s", gvk.Kind, kind.Kind)))
 		default:
 			in.others = append(in.others, d)
 		}
 	}
 	if in.primaries == nil && errs == nil {
-		return nil, nothingOf(kind.Kind, files, in.others)
+		return nil, noneFound(kind.Kind, files, in.others)
 	}
 	return in, errors.Join(errs...)
 }
 
-func nothingOf(kind string, files []string, others []*manifest.Document) error {
+func noneFound(kind string, files []string, others []*manifest.Document) error {
 	names, found := slices.Clone(files), "nor any other object"
 	for i := range names {
 		names[i] = manifest.FileName(names[i])
@@ -140,7 +140,7 @@ func (in *input) admit(ctx context.Context, flag string) error {
 		in.known.admit(ctx, in.kind, in.primaries),
 	}
 	for _, d := range in.others {
-		errs = append(errs, d.Conform(in.known.scheme))
+		errs = append(errs, d.CheckTypes(in.known.scheme))
 	}
 	return errors.Join(errs...)
 }
@@ -156,11 +156,11 @@ func (in *input) place(namespaced bool, flag, fallback string) error {
 		case own == "":
 			d.SetNamespace(cmp.Or(flag, fallback))
 		case flag != "" && flag != own:
-			errs = append(errs, d.Refusal(fmt.Errorf("its namespace is not %q, which -n asks for", flag)))
+			errs = append(errs, d.Wrap(fmt.Errorf("its namespace is not %q, which -n asks for", flag)))
 		}
 		key := client.ObjectKeyFromObject(d)
 		if first := seen[key]; first != nil {
-			errs = append(errs, d.Refusal(fmt.Errorf("it is in %s already, on line %d", first.File, first.Line(""))))
+			errs = append(errs, d.Wrap(fmt.Errorf("it is in %s already, on line %d", first.File, first.Line(""))))
 		}
 		seen[key] = d
 	}

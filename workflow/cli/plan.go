@@ -45,7 +45,7 @@ The exit code is 0 if nothing would change, 1 if something would, and 2 if anyth
 		var primaries []P
 		switch {
 		case in != nil:
-			primaries, err = o.tryOut(command, c, in, where.namespace)
+			primaries, err = o.dryRunManifests(command, c, in, where.namespace)
 		case len(names) > 0:
 			primaries = make([]P, len(names))
 			for i := 0; i < len(names) && err == nil; i++ {
@@ -68,8 +68,8 @@ The exit code is 0 if nothing would change, 1 if something would, and 2 if anyth
 
 const unselected = "%s: %s is left out; its labels do not match the workflow's Selector."
 
-// tryOut has the server default and validate each manifest.
-func (o *operator[P]) tryOut(command *cobra.Command, c *connection, in *input, flag string) (primaries []P, _ error) {
+// dryRunManifests has the server default and validate each manifest.
+func (o *operator[P]) dryRunManifests(command *cobra.Command, c *connection, in *input, flag string) (primaries []P, _ error) {
 	if err := in.place(c.namespace != "", flag, c.namespace); err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (o *operator[P]) tryOut(command *cobra.Command, c *connection, in *input, f
 		}
 		switch {
 		case err != nil:
-			errs = append(errs, d.Refusal(err))
+			errs = append(errs, d.Wrap(err))
 		case o.w.Selects(primary):
 			primaries = append(primaries, primary)
 		default:

@@ -73,7 +73,7 @@ type renderer[P client.Object] struct {
 func (r *renderer[P]) add(d *manifest.Document) error {
 	primary, err := typed(r.w.NewPrimary(), d.Unstructured)
 	if err != nil {
-		return d.Refusal(err)
+		return d.Wrap(err)
 	}
 	if !r.w.Selects(primary) && len(r.in.primaries) > 1 {
 		warn(r.command, unselected, d.File, d) // it may be there for another primary to refer to
@@ -91,7 +91,7 @@ func (r *renderer[P]) add(d *manifest.Document) error {
 	}
 	rendering, err := r.w.Render(r.command.Context(), r.scheme, r.in.known, primary, given...)
 	if err != nil {
-		return d.Refusal(err)
+		return d.Wrap(err)
 	}
 
 	secrets := preview.SecretsOf(primary, append(all, rendering.Objects...))
@@ -111,5 +111,5 @@ func (r *renderer[P]) add(d *manifest.Document) error {
 			warn(r.command, "%s: %s is left out: %s", d, missing.Name, reason)
 		}
 	}
-	return d.Refusal(failures...)
+	return d.Wrap(failures...)
 }

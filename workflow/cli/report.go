@@ -78,7 +78,7 @@ func planOf(kind string, primary client.Object, result workflow.Result) plan {
 			}
 		}
 		switch r := (remark{o.Name, o.Reason}); {
-		case o.Unknown && slices.ContainsFunc(o.Changes, isWork): // the change says it all
+		case o.Unknown && slices.ContainsFunc(o.Changes, isTask): // the change says it all
 		case o.Unknown:
 			p.Unknown = append(p.Unknown, r)
 		case o.State == workflow.Failed:
@@ -94,7 +94,7 @@ func planOf(kind string, primary client.Object, result workflow.Result) plan {
 	return p
 }
 
-func isWork(c workflow.Change) bool { return c.Action == workflow.Ran || c.Action == workflow.Undone }
+func isTask(c workflow.Change) bool { return c.Action == workflow.Ran || c.Action == workflow.Undone }
 
 func (p plan) differs() bool { return len(p.Changes)+len(p.Unknown) > 0 }
 

@@ -99,9 +99,9 @@ func ControllerOptions[P client.Object](mgr manager.Manager, primary P, r reconc
 
 	s := &scheduled[P]{Options: o, next: r, cache: mgr.GetCache(), empty: primary.DeepCopyObject().(P)}
 	s.queue = &queue{
-		lookup: s.rank,
-		bucket: o.Bucket,
-		gate:   gate{floor: o.MinConcurrency, ceiling: o.MaxConcurrency, limit: o.MinConcurrency, cpuIsFull: cpuIsFull},
+		lookup:  s.rank,
+		bucket:  o.Bucket,
+		limiter: passLimiter{floor: o.MinConcurrency, ceiling: o.MaxConcurrency, limit: o.MinConcurrency, cpuIsFull: cpuIsFull},
 	}
 	return controller.Options{
 		Reconciler:              s,

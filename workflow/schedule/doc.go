@@ -22,9 +22,9 @@
 //
 // A primary never has two passes at once. The number of passes at once starts at
 // a floor and rises while work waits and more passes get more done. It falls when
-// they only compete for the CPU or the API server. A few further places, within
-// the ceiling, are for Changed primaries alone, so that an edit need not wait for a
-// slow pass to end. Taking one passes nobody over.
+// they only compete for the CPU or the API server. A few more workers, within the
+// ceiling, are reserved for Changed primaries, so that an edit need not wait for a
+// slow pass to end. Using one does not count as passing over a lower priority.
 //
 // It halves when a request takes two seconds, or is answered with a 429, even if
 // client-go then retries it. That holds for any client-go client, given the pass's

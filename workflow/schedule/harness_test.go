@@ -109,7 +109,7 @@ func standby(t *testing.T, o options, do body) *rig {
 		t.Fatal(err)
 	}
 	r.queue = opts.Reconciler.(*scheduled[*appsv1.Deployment]).queue
-	r.queue.gate.cpuIsFull = r.cpuFull.Load
+	r.queue.limiter.cpuIsFull = r.cpuFull.Load
 	opts.SkipNameValidation = new(true)
 	c, err := controller.NewUnmanaged("test", opts)
 	if err != nil {
@@ -205,7 +205,7 @@ func (r *rig) remembered(names ...string) int {
 	q := r.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n := len(q.running) + q.gate.running + q.gate.edits + len(q.held) + len(q.delayed) + len(q.order.tickets) + q.order.Len()
+	n := len(q.running) + q.limiter.running + q.limiter.edits + len(q.unranked) + len(q.delayed) + len(q.order.items) + q.order.Len()
 	for _, name := range names {
 		n += q.NumRequeues(request(name))
 	}

@@ -16,8 +16,8 @@ var (
 	}, []string{"controller"})
 )
 
-func waitsOf(controller string) (waits [laneCount]prometheus.Observer) {
-	for l, priority := range [laneCount]string{routineLane: "routine", wokenLane: "woken", changedLane: "changed"} {
+func waitsOf(controller string) (waits [levelCount]prometheus.Observer) {
+	for l, priority := range [levelCount]string{routineLevel: "routine", wokenLevel: "woken", changedLevel: "changed"} {
 		waits[l] = queueWait.WithLabelValues(controller, priority)
 	}
 	return waits

@@ -35,7 +35,7 @@ func TestConcurrencyDefaults(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		g := got.Reconciler.(*scheduled[*appsv1.Deployment]).queue.gate
+		g := got.Reconciler.(*scheduled[*appsv1.Deployment]).queue.limiter
 		if g.floor != tc.floor || g.ceiling != tc.ceiling || got.MaxConcurrentReconciles != tc.ceiling {
 			t.Errorf("%+v: %d to %d with %d workers, want %d to %d", tc.options, g.floor, g.ceiling, got.MaxConcurrentReconciles, tc.floor, tc.ceiling)
 		}

@@ -8,64 +8,64 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// A lane is one of the three priorities, as an index.
-type lane int
+// A level is one of the three priorities, as an index.
+type level int
 
 const (
-	routineLane lane = iota
-	wokenLane
-	changedLane
-	laneCount
+	routineLevel level = iota
+	wokenLevel
+	changedLevel
+	levelCount
 )
 
-func laneOf(priority int) lane {
+func levelOf(priority int) level {
 	switch {
 	case priority > Woken:
-		return changedLane
+		return changedLevel
 	case priority < Woken:
-		return routineLane
+		return routineLevel
 	}
-	return wokenLane
+	return wokenLevel
 }
 
-// A lane whose first key has waited for patience, and has since been passed over
+// A level whose first key has waited for starvedAfter, and has since been passed over
 // maxSkips times, gets the next turn. Ageing wins a share of the turns and not a
 // higher priority, or an old backlog would stand in front of every edit.
 const (
-	patience = time.Second
-	maxSkips = 4
+	starvedAfter = time.Second
+	maxSkips     = 4
 )
 
 // order decides which waiting key is next. It is the storage of a client-go work
 // queue, which calls Push once a key is wanted and not in a pass.
 type order struct {
-	tickets map[reconcile.Request]*ticket // every key that is wanted
-	lanes   [laneCount]list.List          // of *ticket, oldest first
-	skips   [laneCount]int
-	waits   [laneCount]prometheus.Observer
+	items  map[reconcile.Request]*item // every key that is wanted
+	levels [levelCount]list.List       // of *item, oldest first
+	skips  [levelCount]int
+	waits  [levelCount]prometheus.Observer
 
 	// The work queue's Get passes nothing to Pop, and only a key back.
-	keptPlace bool // the next Pop fills a place that only the top lane may have
-	popped    lane // of the last Pop
+	onlyTop bool  // the next Pop is for a reserved worker
+	popped  level // of the last Pop
 }
 
-type ticket struct {
+type item struct {
 	key   reconcile.Request
-	lane  lane
-	since time.Time     // when it joined its lane
+	level level
+	since time.Time     // when it joined its level
 	place *list.Element // nil until pushed
 }
 
-// want records the lane for a key that is about to be added. A lane only rises.
-func (o *order) want(key reconcile.Request, l lane) {
-	switch t := o.tickets[key]; {
+// want records the level for a key that is about to be added. A level only rises.
+func (o *order) want(key reconcile.Request, l level) {
+	switch t := o.items[key]; {
 	case t == nil:
-		o.tickets[key] = &ticket{key: key, lane: l}
-	case l > t.lane && t.place == nil:
-		t.lane = l
-	case l > t.lane:
-		o.lanes[t.lane].Remove(t.place)
-		t.lane = l
+		o.items[key] = &item{key: key, level: l}
+	case l > t.level && t.place == nil:
+		t.level = l
+	case l > t.level:
+		o.levels[t.level].Remove(t.place)
+		t.level = l
 		o.Push(key)
 	}
 }
@@ -74,40 +74,40 @@ func (o *order) want(key reconcile.Request, l lane) {
 func (o *order) Touch(reconcile.Request) {}
 
 func (o *order) Push(key reconcile.Request) {
-	t := o.tickets[key]
-	t.since, t.place = time.Now(), o.lanes[t.lane].PushBack(t)
+	t := o.items[key]
+	t.since, t.place = time.Now(), o.levels[t.level].PushBack(t)
 }
 
 func (o *order) Len() int {
-	return o.lanes[routineLane].Len() + o.lanes[wokenLane].Len() + o.lanes[changedLane].Len()
+	return o.levels[routineLevel].Len() + o.levels[wokenLevel].Len() + o.levels[changedLevel].Len()
 }
 
-// top returns the highest lane in which a key waits.
-func (o *order) top() lane {
-	l := changedLane
-	for l > routineLane && o.lanes[l].Len() == 0 {
+// top returns the highest level in which a key waits.
+func (o *order) top() level {
+	l := changedLevel
+	for l > routineLevel && o.levels[l].Len() == 0 {
 		l--
 	}
 	return l
 }
 
 func (o *order) Pop() reconcile.Request {
-	if o.popped = o.top(); !o.keptPlace {
+	if o.popped = o.top(); !o.onlyTop {
 		o.popped = o.turn()
 	}
-	waiting := &o.lanes[o.popped]
-	t := waiting.Remove(waiting.Front()).(*ticket)
-	delete(o.tickets, t.key)
+	waiting := &o.levels[o.popped]
+	t := waiting.Remove(waiting.Front()).(*item)
+	delete(o.items, t.key)
 	o.waits[o.popped].Observe(time.Since(t.since).Seconds())
 	return t.key
 }
 
-// turn gives a shared place to a lane, and counts those that it passes over.
-func (o *order) turn() lane {
+// turn gives a shared worker to a level, and counts those that it passes over.
+func (o *order) turn() level {
 	top := o.top()
 	next := top
 	for l := range top {
-		if first := o.lanes[l].Front(); first == nil || time.Since(first.Value.(*ticket).since) < patience {
+		if first := o.levels[l].Front(); first == nil || time.Since(first.Value.(*item).since) < starvedAfter {
 			o.skips[l] = 0
 			continue
 		}

@@ -104,7 +104,7 @@ func TestInterval(t *testing.T) {
 		}
 		r.queue.mu.Lock()
 		defer r.queue.mu.Unlock()
-		if r.queue.delayed[delayKey{request("fast"), routineLane}] == nil {
+		if r.queue.delayed[delayKey{request("fast"), routineLevel}] == nil {
 			t.Error("the interval's pass is not routine")
 		}
 	})

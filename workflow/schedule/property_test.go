@@ -75,7 +75,7 @@ func TestQueueInvariants(t *testing.T) {
 	}
 }
 
-// Each lane is first in, first out. A higher lane is overtaken only by one that
+// Each level is first in, first out. A higher level is overtaken only by one that
 // has aged, and one that has aged is passed over at most five times in a row.
 func TestOrderInvariants(t *testing.T) {
 	type waiter struct {
@@ -85,13 +85,13 @@ func TestOrderInvariants(t *testing.T) {
 	for seed := range uint64(60) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			o := &order{tickets: map[reconcile.Request]*ticket{}, waits: waitsOf("property")}
-			var model [laneCount][]waiter
-			var passedOver [laneCount]int
+			o := &order{items: map[reconcile.Request]*item{}, waits: waitsOf("property")}
+			var model [levelCount][]waiter
+			var passedOver [levelCount]int
 			for step := range 1000 {
 				time.Sleep(time.Duration(random.IntN(50)) * ms)
 				if random.IntN(5) < 3 || o.Len() == 0 {
-					key, l := request(fmt.Sprint(step)), lane(min(random.IntN(5), 2))
+					key, l := request(fmt.Sprint(step)), level(min(random.IntN(5), 2))
 					o.want(key, l)
 					o.Push(key)
 					model[l] = append(model[l], waiter{key, time.Now()})
@@ -99,21 +99,21 @@ func TestOrderInvariants(t *testing.T) {
 				}
 				got, found := o.Pop(), false
 				for l, waiting := range model {
-					aged := len(waiting) > 0 && time.Since(waiting[0].since) >= patience
+					aged := len(waiting) > 0 && time.Since(waiting[0].since) >= starvedAfter
 					switch {
 					case len(waiting) > 0 && waiting[0].key == got:
 						found, model[l], passedOver[l] = true, waiting[1:], 0
 						if !aged && len(slices.Concat(model[l+1:]...)) > 0 {
-							t.Fatalf("seed %d: lane %d overtook before it had aged", seed, l)
+							t.Fatalf("seed %d: level %d overtook before it had aged", seed, l)
 						}
 					case aged:
 						if passedOver[l]++; passedOver[l] > 5 {
-							t.Fatalf("seed %d: lane %d was passed over %d times", seed, l, passedOver[l])
+							t.Fatalf("seed %d: level %d was passed over %d times", seed, l, passedOver[l])
 						}
 					}
 				}
 				if !found {
-					t.Fatalf("seed %d: %v was not first in any lane", seed, got)
+					t.Fatalf("seed %d: %v was not first in any level", seed, got)
 				}
 			}
 		})

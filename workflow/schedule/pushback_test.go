@@ -54,7 +54,7 @@ func (s *slowServer) send(ctx context.Context, t *testing.T, method string) {
 }
 
 func TestPushBack(t *testing.T) {
-	const ceiling, wide = 16, 14 // Two places are for edits.
+	const ceiling, wide = 16, 14 // Two workers are for edits.
 	for _, tc := range []struct {
 		name, method string
 		status       int32

@@ -14,7 +14,7 @@ import (
 )
 
 // queue is a controller's work queue, with the guarantees in the package comment.
-// A worker waits for the gate and the bucket before it takes a key, so what it
+// A worker waits for the limiter and the bucket before it takes a key, so what it
 // takes is the most urgent key at the moment its pass starts.
 //
 // It stands on client-go's queue, which lets us choose the order, rather than on
@@ -27,7 +27,7 @@ type queue struct {
 	retries workqueue.TypedRateLimiter[reconcile.Request]
 	ctx     context.Context // ends at shutdown
 	cancel  context.CancelFunc
-	release sync.Once
+	ranked  sync.Once
 	limit   prometheus.Gauge
 
 	mu   sync.Mutex
@@ -36,14 +36,14 @@ type queue struct {
 	// workqueue metrics. It calls order, so it is used under mu.
 	keys      workqueue.TypedDelayingInterface[reconcile.Request]
 	order     order
-	gate      gate
-	running   map[reconcile.Request]lane      // from which each pass came
-	held      map[reconcile.Request]time.Time // when last added; nil once released
+	limiter   passLimiter
+	running   map[reconcile.Request]level     // from which each pass came
+	unranked  map[reconcile.Request]time.Time // when last added; nil from the first pass on
 	delayed   map[delayKey]*delay
 	token     *rate.Reservation // for the next pass
 	ticking   bool              // ticker is armed
 	lastStart time.Time
-	opened    bool // a pass has begun while no Changed key waited
+	pastEdits bool // a pass has begun while no Changed key waited
 
 	ticker, sweeper, refill *time.Timer
 }
@@ -56,8 +56,8 @@ var _ priorityqueue.PriorityQueue[reconcile.Request] = (*queue)(nil)
 const headStart = 4 * tick
 
 type delayKey struct {
-	key  reconcile.Request
-	lane lane
+	key   reconcile.Request
+	level level
 }
 
 type delay struct {
@@ -65,27 +65,27 @@ type delay struct {
 	timer *time.Timer
 }
 
-// start readies a queue whose lookup, bucket and gate are set.
+// start readies a queue whose lookup, bucket and limiter are set.
 func (q *queue) start(name string, retries workqueue.TypedRateLimiter[reconcile.Request]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.wake.L = &q.mu
 	q.retries = retries
 	q.ctx, q.cancel = context.WithCancel(context.Background())
-	q.order.tickets = map[reconcile.Request]*ticket{}
+	q.order.items = map[reconcile.Request]*item{}
 	q.order.waits, q.limit = waitsOf(name), concurrencyLimit.WithLabelValues(name)
-	q.running = map[reconcile.Request]lane{}
-	q.held = map[reconcile.Request]time.Time{}
+	q.running = map[reconcile.Request]level{}
+	q.unranked = map[reconcile.Request]time.Time{}
 	q.delayed = map[delayKey]*delay{}
 	q.keys = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[reconcile.Request]{
 		Name:  name,
 		Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[reconcile.Request]{Name: name, Queue: &q.order}),
 	})
-	q.sweeper = time.AfterFunc(sweepPeriod, q.sweepHeld)
+	q.sweeper = time.AfterFunc(sweepPeriod, q.sweepUnranked)
 }
 
 func (q *queue) AddWithOpts(o priorityqueue.AddOpts, keys ...reconcile.Request) {
-	l := laneOf(ptr.Deref(o.Priority, Woken))
+	l := levelOf(ptr.Deref(o.Priority, Woken))
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.ShuttingDown() {
@@ -106,9 +106,9 @@ func (q *queue) AddWithOpts(o priorityqueue.AddOpts, keys ...reconcile.Request) 
 	}
 }
 
-func (q *queue) addNow(key reconcile.Request, l lane, add func(reconcile.Request)) {
-	if q.held != nil {
-		q.held[key] = time.Now()
+func (q *queue) addNow(key reconcile.Request, l level, add func(reconcile.Request)) {
+	if q.unranked != nil {
+		q.unranked[key] = time.Now()
 		return
 	}
 	q.order.want(key, l)
@@ -116,8 +116,8 @@ func (q *queue) addNow(key reconcile.Request, l lane, add func(reconcile.Request
 	q.notify()
 }
 
-// addLater keeps the earliest request for each key and lane.
-func (q *queue) addLater(key reconcile.Request, l lane, after time.Duration) {
+// addLater keeps the earliest request for each key and level.
+func (q *queue) addLater(key reconcile.Request, l level, after time.Duration) {
 	id, d := delayKey{key, l}, &delay{due: time.Now().Add(after)}
 	if other := q.delayed[id]; other != nil && !d.due.Before(other.due) {
 		return
@@ -146,7 +146,7 @@ func (q *queue) cancelDelay(id delayKey) {
 // only for the pass's requeue, so it is always Woken: a primary that keeps
 // failing must not stay ahead of edits, nor a retry wait behind routine passes.
 func (q *queue) GetWithPriority() (key reconcile.Request, priority int, shutdown bool) {
-	q.release.Do(q.releaseHeld)
+	q.ranked.Do(q.queueUnranked)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.ShuttingDown() {
@@ -154,14 +154,14 @@ func (q *queue) GetWithPriority() (key reconcile.Request, priority int, shutdown
 			q.wake.Wait()
 			continue
 		}
-		q.order.keptPlace = !q.gate.admitsAny()
-		q.opened = q.opened || q.order.top() != changedLane
+		q.order.onlyTop = !q.limiter.admitsAny()
+		q.pastEdits = q.pastEdits || q.order.top() != changedLevel
 		key, _ = q.keys.Get()
 		from := q.order.popped
 		q.running[key] = from
-		q.gate.passBegan(from)
+		q.limiter.passBegan(from)
 		q.lastStart = time.Now()
-		for l := range laneCount {
+		for l := range levelCount {
 			q.cancelDelay(delayKey{key, l})
 		}
 		q.notify()
@@ -172,10 +172,10 @@ func (q *queue) GetWithPriority() (key reconcile.Request, priority int, shutdown
 
 func (q *queue) admits() bool {
 	top := q.order.top()
-	if top == routineLane && !q.opened && len(q.running) > 0 && time.Since(q.lastStart) < headStart {
+	if top == routineLevel && !q.pastEdits && len(q.running) > 0 && time.Since(q.lastStart) < headStart {
 		return false
 	}
-	return q.order.Len() > 0 && (q.gate.admitsAny() || top == changedLane && q.gate.admitsEdit())
+	return q.order.Len() > 0 && (q.limiter.admitsAny() || top == changedLevel && q.limiter.admitsEdit())
 }
 
 // takeToken reserves one token at a time, so controllers that share a bucket
@@ -203,18 +203,18 @@ func (q *queue) takeToken() bool {
 
 // notify follows every change of state. It wakes one worker, who calls it in turn.
 func (q *queue) notify() {
-	q.limit.Set(float64(q.gate.limit))
+	q.limit.Set(float64(q.limiter.limit))
 	if q.admits() {
 		q.wake.Signal()
 	}
 	if q.order.Len() > 0 && !q.ticking && !q.ShuttingDown() {
 		q.ticking = true
-		q.gate.backlogBegan()
-		q.ticker = time.AfterFunc(tick, q.adjustGate)
+		q.limiter.backlogBegan()
+		q.ticker = time.AfterFunc(tick, q.adjustLimit)
 	}
 }
 
-func (q *queue) adjustGate() {
+func (q *queue) adjustLimit() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.order.Len() == 0 || q.ShuttingDown() {
@@ -222,7 +222,7 @@ func (q *queue) adjustGate() {
 		return
 	}
 	if waitsForToken := q.token != nil && q.admits(); !waitsForToken {
-		q.gate.adjust()
+		q.limiter.adjust()
 	}
 	q.ticker.Reset(tick)
 	q.notify()
@@ -231,23 +231,23 @@ func (q *queue) adjustGate() {
 func (q *queue) pushedBack() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.gate.pushedBack()
+	q.limiter.pushedBack()
 }
 
 func (q *queue) serverIsBusy(took time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.gate.serverIsBusy(took)
+	q.limiter.serverIsBusy(took)
 }
 
 func (q *queue) Done(key reconcile.Request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.keys.Done(key)
-	q.gate.passEnded(q.running[key], q.order.Len() > 0)
+	q.limiter.passEnded(q.running[key], q.order.Len() > 0)
 	delete(q.running, key)
-	again := q.order.tickets[key] != nil
-	for l := range laneCount {
+	again := q.order.items[key] != nil
+	for l := range levelCount {
 		again = again || q.delayed[delayKey{key, l}] != nil
 	}
 	if !again {
@@ -283,7 +283,7 @@ func (q *queue) ShuttingDown() bool { return q.ctx.Err() != nil }
 func (q *queue) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.held) + q.order.Len()
+	return len(q.unranked) + q.order.Len()
 }
 
 func (q *queue) Get() (key reconcile.Request, shutdown bool) {

@@ -173,7 +173,7 @@ func TestNothingStarvesUnderSteadyEdits(t *testing.T) {
 		turns := map[byte]int{}
 		for _, p := range r.history() {
 			turns[p.name[0]]++
-			if p.name[0] != 'c' && p.at < patience {
+			if p.name[0] != 'c' && p.at < starvedAfter {
 				t.Errorf("%s overtook an edit after only %v", p.name, p.at)
 			}
 		}
@@ -239,7 +239,7 @@ func TestAnEditNeverWaitsForSlowPasses(t *testing.T) {
 	}
 }
 
-func TestTheKeptPlacesStarveNothing(t *testing.T) {
+func TestTheReservedWorkersStarveNothing(t *testing.T) {
 	for _, o := range []options{{}, {MaxConcurrency: 4}, {MaxConcurrency: 8}} {
 		for _, hot := range []int{1, 5, 200} {
 			synctest.Test(t, func(t *testing.T) {

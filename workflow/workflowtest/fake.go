@@ -80,28 +80,28 @@ func NewFakeClient(scheme *runtime.Scheme, withStatus ...client.Object) client.W
 			},
 			Delete: deleteIfSame,
 		}).Build()
-	return steadyScheme{c, scheme}
+	return withCallersScheme{c, scheme}
 }
 
-// steadyScheme keeps callers away from the fake client's own scheme. That one grows under a
+// withCallersScheme keeps callers away from the fake client's own scheme. That one grows under a
 // private lock, while the branches of a pass run side by side.
-type steadyScheme struct {
+type withCallersScheme struct {
 	client.WithWatch
 	scheme *runtime.Scheme
 }
 
-func (c steadyScheme) Scheme() *runtime.Scheme { return c.scheme }
+func (c withCallersScheme) Scheme() *runtime.Scheme { return c.scheme }
 
-func (c steadyScheme) GroupVersionKindFor(obj runtime.Object) (schema.GroupVersionKind, error) {
+func (c withCallersScheme) GroupVersionKindFor(obj runtime.Object) (schema.GroupVersionKind, error) {
 	return apiutil.GVKForObject(obj, c.scheme)
 }
 
-func (c steadyScheme) IsObjectNamespaced(obj runtime.Object) (bool, error) {
+func (c withCallersScheme) IsObjectNamespaced(obj runtime.Object) (bool, error) {
 	return apiutil.IsObjectNamespaced(obj, c.scheme, c.RESTMapper())
 }
 
 // Unwrap lets fake.AddIndex find the fake client.
-func (c steadyScheme) Unwrap() client.WithWatch { return c.WithWatch }
+func (c withCallersScheme) Unwrap() client.WithWatch { return c.WithWatch }
 
 var errOtherUID = errors.New("the UID in the precondition is not the object's")
 
@@ -188,7 +188,7 @@ func (t *tracker) write(r resource, sent runtime.Object, namespace string, write
 		after.GetObjectKind().SetGroupVersionKind(kind) // the scheme has one type for all unstructured kinds
 	}
 	if exists {
-		after = succeed(before, after)
+		after = nextVersion(before, after)
 	} else {
 		after.SetUID(uuid.NewUUID())
 		after.SetCreationTimestamp(metav1.Now().Rfc3339Copy())
@@ -197,8 +197,8 @@ func (t *tracker) write(r resource, sent runtime.Object, namespace string, write
 	return errors.Join(t.Delete(r, namespace, name), t.Add(after))
 }
 
-// succeed returns the version that follows before, which is before itself if after has nothing new.
-func succeed(before, after client.Object) client.Object {
+// nextVersion returns the version that follows before, which is before itself if after has nothing new.
+func nextVersion(before, after client.Object) client.Object {
 	after.SetUID(before.GetUID())
 	after.SetCreationTimestamp(before.GetCreationTimestamp())
 	after.SetGeneration(before.GetGeneration())

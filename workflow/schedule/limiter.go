@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	// tick is how often the gate is adjusted while work waits.
+	// tick is how often the limit is adjusted while work waits.
 	tick = 50 * time.Millisecond
 	// retryAfter is the shortest wait that the API server asks for with a 429.
 	retryAfter = time.Second
-	// caution is how long after that the gate opens only by single steps.
-	caution = 10 * time.Second
+	// recovery is how long after that the limit rises only by single steps.
+	recovery = 10 * time.Second
 	// worthwhile is the gain in throughput that justifies twice the passes.
 	worthwhile = 1.3
 	// shortestRound keeps the error from counting by ticks below that gain.
@@ -22,8 +22,8 @@ const (
 	restRounds = 4
 )
 
-// gate decides how many passes may run at once. The queue's lock guards it.
-type gate struct {
+// passLimiter decides how many passes may run at once. The queue's lock guards it.
+type passLimiter struct {
 	floor, ceiling int
 	limit          int         // always within floor and ceiling
 	cpuIsFull      func() bool // replaced in tests
@@ -50,100 +50,100 @@ type round struct {
 	slowest time.Duration // of the passes' requests
 }
 
-// An edit should not have to wait for a slow pass to end, so a few places are for
-// Changed primaries alone. They do not count towards the limit, and so stay free
-// when it falls below what runs. The other places are shared by all priorities.
-func keptOf(limit int) int { return 1 + limit/16 }
+// An edit should not have to wait for a slow pass to end, so a few workers are reserved for
+// Changed primaries. They do not count towards the limit, and so stay free
+// when it falls below what runs. The other workers are shared by all priorities.
+func reservedOf(limit int) int { return 1 + limit/16 }
 
-// kept returns the number of places for edits alone: none while the server pushes back.
-func (g *gate) kept() int {
-	if time.Now().Before(g.retryAt) {
+// reserved returns the number of workers for edits alone: none while the server pushes back.
+func (l *passLimiter) reserved() int {
+	if time.Now().Before(l.retryAt) {
 		return 0
 	}
-	return keptOf(g.limit)
+	return reservedOf(l.limit)
 }
 
-// sharing returns the number of passes in shared places.
-func (g *gate) sharing() int { return g.running - min(g.edits, g.kept()) }
+// sharing returns the number of passes on shared workers.
+func (l *passLimiter) sharing() int { return l.running - min(l.edits, l.reserved()) }
 
-func (g *gate) admitsAny() bool {
-	return g.running < g.ceiling && g.sharing() < min(g.limit, max(g.ceiling-keptOf(g.ceiling), g.floor))
+func (l *passLimiter) admitsAny() bool {
+	return l.running < l.ceiling && l.sharing() < min(l.limit, max(l.ceiling-reservedOf(l.ceiling), l.floor))
 }
 
-func (g *gate) admitsEdit() bool { return g.running < g.ceiling && g.edits < g.kept() }
+func (l *passLimiter) admitsEdit() bool { return l.running < l.ceiling && l.edits < l.reserved() }
 
-func (g *gate) set(limit int) {
-	g.limit = min(max(limit, g.floor), g.ceiling)
-	g.now = round{limit: g.limit, began: time.Now()}
+func (l *passLimiter) set(limit int) {
+	l.limit = min(max(limit, l.floor), l.ceiling)
+	l.now = round{limit: l.limit, began: time.Now()}
 }
 
 // reset moves the limit and discards measurements, which no longer compare.
-func (g *gate) reset(limit int) {
-	g.set(limit)
-	g.last = round{}
+func (l *passLimiter) reset(limit int) {
+	l.set(limit)
+	l.last = round{}
 }
 
-func (g *gate) passBegan(l lane) {
-	if g.running++; l == changedLane {
-		g.edits++
+func (l *passLimiter) passBegan(from level) {
+	if l.running++; from == changedLevel {
+		l.edits++
 	}
 }
 
-// passEnded counts a pass. Once nothing waits, the gate closes in on what still
+// passEnded counts a pass. Once nothing waits, the limit falls towards what still
 // runs, so that the next backlog starts from the floor.
-func (g *gate) passEnded(l lane, backlog bool) {
-	if g.running--; l == changedLane {
-		g.edits--
+func (l *passLimiter) passEnded(from level, backlog bool) {
+	if l.running--; from == changedLevel {
+		l.edits--
 	}
-	g.ended++
-	g.now.ended++
+	l.ended++
+	l.now.ended++
 	if !backlog {
-		g.reset(min(g.limit, g.running+g.floor))
+		l.reset(min(l.limit, l.running+l.floor))
 	}
 }
 
 // backlogBegan starts measuring, a tick before the first adjust.
-func (g *gate) backlogBegan() {
-	g.ended, g.still, g.full = 0, 0, 0
-	g.reset(g.limit)
+func (l *passLimiter) backlogBegan() {
+	l.ended, l.still, l.full = 0, 0, 0
+	l.reset(l.limit)
 }
 
 // adjust is called each tick while work waits.
-func (g *gate) adjust() {
-	running, stalled := g.sharing(), g.ended == 0
-	if g.ended, g.still = 0, g.still+tick; !stalled {
-		g.still = 0
+func (l *passLimiter) adjust() {
+	running, stalled := l.sharing(), l.ended == 0
+	if l.ended, l.still = 0, l.still+tick; !stalled {
+		l.still = 0
 	}
-	if g.full++; !g.cpuIsFull() {
-		g.full = 0
+	if l.full++; !l.cpuIsFull() {
+		l.full = 0
 	}
-	switch sinceRetry := time.Since(g.retryAt); {
+	switch sinceRetry := time.Since(l.retryAt); {
 	case sinceRetry < 2*tick:
 		// Passes that sleep through a Retry-After only look stalled, and the
 		// answers to their retries are not yet in.
-	case g.full >= fullTicks:
-		g.reset(g.limit - max(g.limit/8, 1))
-	case g.full > 0:
+	case l.full >= fullTicks:
+		l.reset(l.limit - max(l.limit/8, 1))
+	case l.full > 0:
 		// A burst must not discard a round, which for slow passes lasts many ticks.
-	case sinceRetry < caution:
-		if !stalled && running <= g.limit { // Otherwise they may be in a longer Retry-After.
-			g.reset(running + 1)
+	case sinceRetry < recovery:
+		if !stalled && running <= l.limit { // Otherwise they may be in a longer Retry-After.
+			l.reset(running + 1)
 		}
-	case stalled && g.still >= min(tick*time.Duration(running)/4, time.Second):
+	case stalled && l.still >= min(tick*time.Duration(running)/4, time.Second):
 		// The more passes run, the longer they must stand still: a slow server looks
 		// the same for a moment, and would be swamped before it could say so.
-		g.still = 0
-		g.reset(2 * running)
-	case g.now.ended >= 2*g.limit && time.Since(g.now.began) >= shortestRound:
-		g.climb()
+		l.still = 0
+		l.reset(2 * running)
+	case l.now.ended >= 2*l.limit && time.Since(l.now.began) >= shortestRound:
+		l.endRound()
 	}
 }
 
-// climb ends a round. It doubles the limit if the wider of the last two rounds
+// endRound doubles the limit if the wider of the last two rounds
 // was clearly the faster, and otherwise halves it: then passes are only queueing
 // somewhere else, where no priority applies.
-func (g *gate) climb() {
-	now, last := g.now, g.last
+func (l *passLimiter) endRound() {
+	now, last := l.now, l.last
 	now.rate = float64(now.ended) / time.Since(now.began).Seconds()
 	var widen bool
 	switch {
@@ -154,38 +154,38 @@ func (g *gate) climb() {
 	case now.limit < last.limit:
 		widen = last.rate > worthwhile*now.rate
 	default: // At a bound, where only a trial can tell whether to stay.
-		g.rested++
-		widen = (g.limit == g.ceiling) != (g.rested >= restRounds)
+		l.rested++
+		widen = (l.limit == l.ceiling) != (l.rested >= restRounds)
 	}
 	if widen && now.slowest >= slowRequest/2 {
 		// Twice the passes could take twice as long, and once begun they cannot be recalled.
-		g.reset(g.limit + max(g.limit/8, 1))
+		l.reset(l.limit + max(l.limit/8, 1))
 		return
 	}
 	if widen {
-		g.set(2 * g.limit)
+		l.set(2 * l.limit)
 	} else {
-		g.set(g.limit / 2)
+		l.set(l.limit / 2)
 	}
-	if g.limit != now.limit {
-		g.rested = 0
+	if l.limit != now.limit {
+		l.rested = 0
 	}
-	g.last = now
+	l.last = now
 }
 
 // pushedBack halves the limit after a 429 or a slow answer. Those that come together count once.
-func (g *gate) pushedBack() {
+func (l *passLimiter) pushedBack() {
 	now := time.Now()
-	g.retryAt = now.Add(retryAfter)
-	if now.Sub(g.halvedAt) >= 2*tick {
-		g.halvedAt = now
-		g.reset(min(g.limit, g.running) / 2)
+	l.retryAt = now.Add(retryAfter)
+	if now.Sub(l.halvedAt) >= 2*tick {
+		l.halvedAt = now
+		l.reset(min(l.limit, l.running) / 2)
 	}
 }
 
 // serverIsBusy notes that passes are waiting for the API server, and so are not blocked.
-func (g *gate) serverIsBusy(took time.Duration) {
-	g.still, g.now.slowest = 0, max(g.now.slowest, took)
+func (l *passLimiter) serverIsBusy(took time.Duration) {
+	l.still, l.now.slowest = 0, max(l.now.slowest, took)
 }
 
 // cpuIsFull reports whether more goroutines wait for a processor than there are

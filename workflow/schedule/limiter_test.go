@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-func TestBlockedPassesOpenTheGate(t *testing.T) {
+func TestBlockedPassesRaiseTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := leader(t, options{}, sleeps(time.Second))
 		for _, batch := range []string{"a", "b"} {
@@ -30,12 +30,12 @@ func TestBlockedPassesOpenTheGate(t *testing.T) {
 	})
 }
 
-func TestShortWaitsOpenTheGateToItsCeiling(t *testing.T) {
+func TestShortWaitsRaiseTheLimitToItsCeiling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := leader(t, options{MaxConcurrency: 32}, sleeps(20*ms))
 		r.add(Woken, numbered("p", 3000)...)
 		if peak := r.peakOver(3 * time.Second); peak != 29 {
-			t.Errorf("%d passes at once, want all 32 places but the 3 for edits", peak)
+			t.Errorf("%d passes at once, want all 32 workers but the 3 for edits", peak)
 		}
 		if left := r.queue.Len(); left > 0 { // The floor alone would need 15 s.
 			t.Errorf("%d passes still wait", left)
@@ -43,7 +43,7 @@ func TestShortWaitsOpenTheGateToItsCeiling(t *testing.T) {
 	})
 }
 
-func TestEditsMayFillEveryPlace(t *testing.T) {
+func TestEditsMayTakeEveryWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := leader(t, options{}, sleeps(time.Minute))
 		r.add(Changed, numbered("p", 200)...)
@@ -53,7 +53,7 @@ func TestEditsMayFillEveryPlace(t *testing.T) {
 	})
 }
 
-func TestAFullCPUKeepsTheGateAtItsFloor(t *testing.T) {
+func TestAFullCPUKeepsTheLimitAtItsFloor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := leader(t, options{}, sleeps(300*ms))
 		r.cpuFull.Store(true)
@@ -62,8 +62,8 @@ func TestAFullCPUKeepsTheGateAtItsFloor(t *testing.T) {
 			t.Errorf("%d passes at once, want the floor", peak)
 		}
 		r.cpuFull.Store(false)
-		if peak := r.peakOver(3 * time.Second); peak != defaultCeiling-keptOf(defaultCeiling) {
-			t.Errorf("%d passes at once with a free CPU, want every shared place", peak)
+		if peak := r.peakOver(3 * time.Second); peak != defaultCeiling-reservedOf(defaultCeiling) {
+			t.Errorf("%d passes at once with a free CPU, want every shared worker", peak)
 		}
 		r.cpuFull.Store(true)
 		advance(2 * time.Second)
@@ -73,7 +73,7 @@ func TestAFullCPUKeepsTheGateAtItsFloor(t *testing.T) {
 	})
 }
 
-func TestBurstsOfCPUDoNotKeepTheGateShut(t *testing.T) {
+func TestBurstsOfCPUDoNotKeepTheLimitDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int64
 		r := leader(t, options{}, func(context.Context, string) (reconcile.Result, error) {
@@ -93,7 +93,7 @@ func TestBurstsOfCPUDoNotKeepTheGateShut(t *testing.T) {
 	})
 }
 
-func TestTheGateSettlesNearWhatAServerCanTake(t *testing.T) {
+func TestTheLimitSettlesNearWhatAServerCanTake(t *testing.T) {
 	for _, capacity := range []int{2, 16} {
 		synctest.Test(t, func(t *testing.T) {
 			server := make(chan struct{}, capacity)
