@@ -301,7 +301,7 @@ func TestFault52RestartWithAKeptCRDIsSilent(t *testing.T) {
 	f.assertNone("a request for Widgets after a restart", func(r proxy.Request) bool { return r.Group == kind.Group && r.Verb == "list" })
 }
 
-// A pass that has not seen the switch-on must not call a Remove that a wrapper of a Value adds.
+// valued adds a Remove to a Value.
 type valued struct {
 	dependent.Value[*App, bool]
 	removed atomic.Int32
@@ -357,4 +357,94 @@ func TestFault59JobThatReadsCurrentRunsOnce(t *testing.T) {
 	if created := f.proxy.Requests().Where(isCreation).For("jobs"); len(created) != 1 {
 		t.Errorf("%d Jobs have been created; want 1", len(created))
 	}
+}
+
+// draining overrides Remove, to do something slow before the built-in one.
+type draining struct {
+	workload.Object[*corev1.ConfigMap]
+	drain func()
+	done  func(error)
+}
+
+func (d *draining) Remove(s *dependent.Scope, a *App) error {
+	d.drain()
+	err := d.Object.Remove(s, a)
+	if d.done != nil {
+		d.done(err)
+	}
+	return err
+}
+
+func TestFault40SwitchOnDuringAnOverriddenRemove(t *testing.T) {
+	f := newFixture(t)
+	d := &draining{Object: versioned("config")}
+	d.When = whenSet("extra")
+	d.drain = func() { f.check(f.patch(f.app.DeepCopyObject().(*App), `{"spec":{"values":{"extra":"on"}}}`)) }
+	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
+	f.must(err)
+	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept := f.keep(f.configMap("a-config"))
+	f.setValue("extra", "")
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept("after it was switched on again during the drain")
+}
+
+func TestFault57AbandonedOverrideDeletesNothing(t *testing.T) {
+	f := newFixture(t)
+	slow, returned := f.barrier(), make(chan struct{})
+	d := &draining{Object: versioned("config"), drain: slow.wait, done: func(error) { close(returned) }}
+	d.When, d.Timeout = whenSet("extra"), 100*time.Millisecond
+	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
+	f.must(err)
+	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept := f.keep(f.configMap("a-config"))
+	f.setValue("extra", "")
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	slow.open()
+	select {
+	case <-returned:
+	case <-time.After(3 * time.Second): // it has been stopped on its way
+	}
+	assertKept("after its pass had ended")
+}
+
+func TestFault42NewLeaderWithAStaleCacheRemovesNoKindOfOnesOwn(t *testing.T) {
+	f := newFixture(t)
+	l := &lease{when: whenSet("extra")}
+	pass := func(a *App) {
+		r, err := f.build(dependents{"Lease": l}).ForClient(f.c.Client)
+		f.must(err)
+		_, err = r.Run(t.Context(), a)
+		f.must(err)
+	}
+	f.app.Spec.Values["extra"] = ""
+	f.create(f.app)
+	pass(f.app)
+	stale := read(f, f.app).DeepCopyObject().(*App)
+	f.setValue("extra", "on")
+	pass(f.app)
+	if pass(stale); !l.exists.Load() {
+		t.Error("it has been removed, for a spec that is out of date")
+	}
+}
+
+func TestFault51TakeoverDoesNotRecreateAGrownClaim(t *testing.T) {
+	f := newFixture(t)
+	f.create(f.app)
+	claim := f.claim("a-data")
+	claim.Spec.Resources.Requests = gibibytes(3)
+	claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(f.app, workload.GroupVersion.WithKind("App"))}
+	f.must(f.c.Client.Create(t.Context(), claim, client.FieldOwner("manager")))
+	assertKept := f.keep(claim)
+	data := f.volume("a-data")
+	data.Recreate = true
+	f.run(f.build(dependents{"Data": &data}, workflow.PreviousManagers("manager")))
+	f.awaitVerdict()
+	assertKept("after the takeover")
 }
