@@ -1,4 +1,3 @@
-// Package harness runs operators inside a test, each behind its own counting proxy.
 package harness
 
 import (
@@ -48,9 +47,10 @@ type Operator struct {
 	config Config
 	stop   func()
 
-	mu           sync.Mutex
-	logs         []string
-	begun, ended int
+	passes passCount
+
+	mu   sync.Mutex
+	logs []string
 }
 
 // Run starts an operator with one workflow, for the primaries of one namespace.
@@ -83,6 +83,7 @@ func Start(t testing.TB, c *cluster.Cluster, config Config) *Operator {
 func (o *Operator) Start() {
 	o.t.Helper()
 	logger := funcr.New(o.record, funcr.Options{Verbosity: 1, LogTimestamp: true, TimestampFormat: "15:04:05.000"})
+	logger = logger.WithSink(passSink{LogSink: logger.GetSink(), count: &o.passes})
 	options := manager.Options{
 		Scheme: workload.NewScheme(), Logger: logger, Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true), Logger: logger},
@@ -136,11 +137,6 @@ func (o *Operator) record(_, line string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.logs = append(o.logs, line)
-	if strings.Contains(line, `"msg"="Pass begins"`) {
-		o.begun++
-	} else if strings.Contains(line, `"msg"="Pass ends"`) {
-		o.ended++
-	}
 }
 
 // Logs returns every line that the operator has logged.
@@ -157,9 +153,9 @@ func (o *Operator) Errors() []string {
 
 // Passes counts the passes that have begun and ended, over all restarts.
 func (o *Operator) Passes() (begun, ended int) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.begun, o.ended
+	o.passes.mu.Lock()
+	defer o.passes.mu.Unlock()
+	return o.passes.begun, o.passes.ended
 }
 
 // AwaitPass calls cause, and waits for a pass that began after that call did.

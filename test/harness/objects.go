@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,9 +19,7 @@ import (
 // Create creates obj, or fails the test.
 func Create[T client.Object](t testing.TB, c *cluster.Cluster, obj T) T {
 	t.Helper()
-	if err := c.Client.Create(t.Context(), obj); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, c.Client.Create(t.Context(), obj))
 	return obj
 }
 
@@ -35,44 +34,60 @@ func Edit(t testing.TB, c *cluster.Cluster, obj client.Object, change func()) {
 			return err
 		}
 		change()
-		return c.Client.Update(t.Context(), obj, client.FieldOwner("other"))
+		return c.Client.Update(t.Context(), obj, other)
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 }
 
 // AwaitReady waits until the App is Ready for its current generation, and leaves it in app.
 func AwaitReady(t testing.TB, c *cluster.Cluster, app *workload.App) {
 	t.Helper()
-	awaitCondition(t, c, app, metav1.ConditionTrue, nil)
+	awaitCondition(t, c, app, "Ready", metav1.ConditionTrue, nil)
 }
 
 // AwaitUnready waits until the App is not Ready for its current generation, with all
 // the parts in its message. It returns that condition.
 func AwaitUnready(t testing.TB, c *cluster.Cluster, app *workload.App, parts ...string) metav1.Condition {
 	t.Helper()
-	return awaitCondition(t, c, app, metav1.ConditionFalse, parts)
+	return awaitCondition(t, c, app, "Ready", metav1.ConditionFalse, parts)
 }
 
-func awaitCondition(t testing.TB, c *cluster.Cluster, app *workload.App, status metav1.ConditionStatus, parts []string) metav1.Condition {
+func awaitCondition(t testing.TB, c *cluster.Cluster, obj client.Object, name string, status metav1.ConditionStatus, parts []string) (found metav1.Condition) {
 	t.Helper()
-	var ready *metav1.Condition
-	cluster.Eventually(t, fmt.Sprintf("Ready is %s %q", status, parts), func(ctx context.Context) error {
-		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(app), app); err != nil {
-			return err
-		}
-		ready = meta.FindStatusCondition(app.Status.Conditions, "Ready")
-		matches := ready != nil && ready.Status == status && ready.ObservedGeneration == app.Generation
-		for _, part := range parts {
-			matches = matches && strings.Contains(ready.Message, part)
-		}
-		if !matches {
-			return fmt.Errorf("at generation %d it is %+v", app.Generation, ready)
-		}
-		return nil
+	cluster.Eventually(t, fmt.Sprintf("%s is %s %q", name, status, parts), func(ctx context.Context) (err error) {
+		found, err = CheckCondition(ctx, c.Client, obj, name, status, parts...)
+		return err
 	})
-	return *ready
+	return found
+}
+
+// CheckCondition reads obj, and returns its condition of that name. It is an error unless the
+// condition is for the current generation, has the status, and has all the parts in its message.
+func CheckCondition(ctx context.Context, c client.Reader, obj client.Object, name string, status metav1.ConditionStatus, parts ...string) (metav1.Condition, error) {
+	if err := c.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil {
+		return metav1.Condition{}, err
+	}
+	var content struct {
+		Status struct {
+			Conditions []metav1.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	data, err := json.Marshal(obj)
+	if err == nil {
+		err = json.Unmarshal(data, &content)
+	}
+	if err != nil {
+		return metav1.Condition{}, err
+	}
+	found := meta.FindStatusCondition(content.Status.Conditions, name)
+	matches := found != nil && found.Status == status && found.ObservedGeneration == obj.GetGeneration()
+	for _, part := range parts {
+		matches = matches && strings.Contains(found.Message, part)
+	}
+	if !matches {
+		return metav1.Condition{}, fmt.Errorf("at generation %d, %s is %+v", obj.GetGeneration(), name, found)
+	}
+	return *found, nil
 }
 
 // AwaitGone waits until the API server no longer has the objects.
