@@ -10,14 +10,14 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
 func (w world) lease() coordinationv1.LeaseSpec {
-	w.t.Helper()
+	w.T.Helper()
 	var lease coordinationv1.Lease
-	must(w.t, w.Client.Get(w.t.Context(), client.ObjectKey{Namespace: w.namespace, Name: "widgets"}, &lease))
+	w.Must(w.Client.Get(w.T.Context(), client.ObjectKey{Namespace: w.Namespace, Name: "widgets"}, &lease))
 	return lease.Spec
 }
 
@@ -41,13 +41,13 @@ func (l *lingering) run(ctx context.Context) {
 
 // assertHandOver stops a leader of two primaries during its first pass.
 func (w world) assertHandOver(pass *lingering, stopLeader func(), leader, standby *journal) {
-	w.t.Helper()
+	w.T.Helper()
 	holder := *w.lease().HolderIdentity
 	go stopLeader()
 	<-pass.cancelled
 	for range 3 { // Long enough for the standby to have tried again.
 		before := w.lease().RenewTime
-		cluster.Eventually(w.t, "a renewal", func(context.Context) error {
+		w.Await("a renewal", func(context.Context) error {
 			if w.lease().RenewTime.Equal(before) {
 				return errors.New("none yet")
 			}
@@ -55,17 +55,17 @@ func (w world) assertHandOver(pass *lingering, stopLeader func(), leader, standb
 		})
 	}
 	if now := *w.lease().HolderIdentity; now != holder || len(standby.passes()) > 0 {
-		w.t.Fatalf("during the leader's last pass, the Lease went to %q and the standby ran %v", now, standby.passes())
+		w.T.Fatalf("during the leader's last pass, the Lease went to %q and the standby ran %v", now, standby.passes())
 	}
 
 	pass.finish()
 	stopLeader()
 	if *w.lease().HolderIdentity == holder {
-		w.t.Error("the leader left its Lease to expire")
+		w.T.Error("the leader left its Lease to expire")
 	}
 	standby.awaitPasses(2)
 	if got := leader.passes(); len(got) != 1 {
-		w.t.Errorf("the leader began passes during its shutdown: %v", got)
+		w.T.Errorf("the leader began passes during its shutdown: %v", got)
 	}
 }
 
@@ -75,17 +75,17 @@ func TestTheLeaseIsReleasedOnlyAfterThePassesHaveEnded(t *testing.T) {
 	defer pass.finish()
 	w.create(nil, "a", "b")
 	o, err := schedule.WithStandby(w.managerOptions())
-	must(t, err)
-	leader := w.start(w.Config, o, options{MaxConcurrency: 1}, func(ctx context.Context, _ ctrl.Manager, name string) error {
+	harness.Must(t, err)
+	leader := w.start(o, options{MaxConcurrency: 1}, func(ctx context.Context, _ ctrl.Manager, name string) error {
 		if name == "a" {
 			pass.run(ctx)
 		}
 		return nil
 	})
 	leader.awaitPasses(1)
-	standby := w.start(w.Config, o, options{}, idle)
+	standby := w.start(o, options{}, idle)
 	standby.awaitCached(1, "a", "b")
-	w.assertHandOver(pass, leader.stop, leader.journal, standby.journal)
+	w.assertHandOver(pass, leader.Stop, leader.journal, standby.journal)
 }
 
 func TestAWorkflowHandsOverOnlyAfterItsPassesHaveEnded(t *testing.T) {

@@ -17,6 +17,7 @@ type journal struct {
 	t *testing.T
 
 	mu      sync.Mutex
+	taken   []string // see [recordingManager]
 	order   []string
 	running []string
 	peak    int
@@ -35,6 +36,12 @@ func (j *journal) begin(name string) (end func()) {
 		defer j.mu.Unlock()
 		j.running = slices.DeleteFunc(j.running, func(other string) bool { return other == name })
 	}
+}
+
+func (j *journal) take(name string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.taken = append(j.taken, name)
 }
 
 func (j *journal) passes() []string {
@@ -90,13 +97,15 @@ func (j *journal) awaitRunning(what string, atLeast int) {
 	})
 }
 
-// assertFirst checks that all get a pass, and the changed ones among the first 20.
+// assertFirst checks that all get a pass, and that the changed ones are among the first 20 to be taken.
 func (j *journal) assertFirst(when string, changed, all []string) {
 	j.t.Helper()
-	order := j.awaitAll(all...)
+	j.awaitAll(all...)
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	for _, name := range changed {
-		if i := slices.Index(order, name); i >= 20 {
-			j.t.Errorf("%s: changed %s had pass %d", when, name, i+1)
+		if i := slices.Index(j.taken, name); i < 0 || i >= 20 {
+			j.t.Errorf("%s: changed %s had pass %d of %d", when, name, i+1, len(j.taken))
 		}
 	}
 }

@@ -6,20 +6,16 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -30,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow/schedule"
 )
@@ -38,7 +35,7 @@ import (
 // edit and the pass that observed it.
 var widgetKind = schema.GroupVersionKind{Group: "scheduling.espalier.dev", Version: "v1", Kind: "Widget"}
 
-var shared = cluster.Shared{Options: cluster.Options{Scheme: workload.NewScheme(), CRDs: []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), {
+var shared = harness.Share(cluster.Options{Scheme: workload.NewScheme(), CRDs: []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), {
 	ObjectMeta: metav1.ObjectMeta{Name: "widgets." + widgetKind.Group},
 	Spec: apiextensionsv1.CustomResourceDefinitionSpec{
 		Group: widgetKind.Group,
@@ -51,33 +48,22 @@ var shared = cluster.Shared{Options: cluster.Options{Scheme: workload.NewScheme(
 			},
 		}},
 	},
-}}}}
+}}})
 
-func TestMain(m *testing.M) {
-	ctrl.SetLogger(logr.Discard())
-	os.Exit(shared.Run(m))
-}
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared)) }
 
 type options = schedule.Options[*unstructured.Unstructured]
 
 // world is one test's namespace.
 type world struct {
-	*cluster.Cluster
-	t         *testing.T
-	namespace string
+	*harness.Fixture
+	recordsTaken bool
 }
 
-func newWorld(t *testing.T) world {
-	c := shared.Get(t)
-	return world{c, t, c.Namespace(t)}
-}
+func newWorld(t *testing.T) world { return world{Fixture: harness.New(t, shared.Get(t))} }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+// newOrderedWorld is for [journal.assertFirst]. Its workers take their keys one at a time.
+func newOrderedWorld(t *testing.T) world { return world{harness.New(t, shared.Get(t)), true} }
 
 func numbered(n int) []string {
 	names := make([]string, n)
@@ -90,35 +76,35 @@ func numbered(n int) []string {
 func (w world) widget(name string) *unstructured.Unstructured {
 	u := &unstructured.Unstructured{}
 	u.SetGroupVersionKind(widgetKind)
-	u.SetNamespace(w.namespace)
+	u.SetNamespace(w.Namespace)
 	u.SetName(name)
 	return u
 }
 
 func (w world) each(names []string, do func(*unstructured.Unstructured) error) {
-	w.t.Helper()
+	w.T.Helper()
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, name := range names {
 		group.Go(func() error { return do(w.widget(name)) })
 	}
-	must(w.t, group.Wait())
+	w.Must(group.Wait())
 }
 
 // create makes widgets whose generation has been observed.
 func (w world) create(labels map[string]string, names ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.each(names, func(u *unstructured.Unstructured) error {
 		u.SetLabels(labels)
 		u.Object["status"] = map[string]any{"observedGeneration": int64(1)}
-		return w.Client.Create(w.t.Context(), u)
+		return w.Client.Create(w.T.Context(), u)
 	})
 }
 
 func (w world) patch(patch string, names ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.each(names, func(u *unstructured.Unstructured) error {
-		return w.Client.Patch(w.t.Context(), u, client.RawPatch(types.MergePatchType, []byte(patch)))
+		return w.Patch(u, patch)
 	})
 }
 
@@ -128,9 +114,9 @@ var patientLease, patientRenewal = 5 * time.Minute, 4 * time.Minute
 func (w world) managerOptions() ctrl.Options {
 	return ctrl.Options{
 		LeaderElectionID:        "widgets",
-		LeaderElectionNamespace: w.namespace,
+		LeaderElectionNamespace: w.Namespace,
 		LeaseDuration:           &patientLease, RenewDeadline: &patientRenewal, RetryPeriod: new(time.Second),
-		Cache:      cache.Options{ReaderFailOnMissingInformer: true, DefaultNamespaces: map[string]cache.Config{w.namespace: {}}},
+		Cache:      cache.Options{ReaderFailOnMissingInformer: true, DefaultNamespaces: map[string]cache.Config{w.Namespace: {}}},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 		Metrics:    server.Options{BindAddress: "0"},
 	}
@@ -138,11 +124,10 @@ func (w world) managerOptions() ctrl.Options {
 
 // replica is a manager with one scheduled controller, which records its passes.
 type replica struct {
-	ctrl.Manager
+	*harness.Operator
 	*journal
+	mgr     ctrl.Manager
 	w       world
-	cancel  func()
-	done    sync.WaitGroup
 	markers atomic.Int32
 }
 
@@ -154,45 +139,39 @@ type body func(ctx context.Context, mgr ctrl.Manager, name string) error
 
 func idle(context.Context, ctrl.Manager, string) error { return nil }
 
-func (w world) start(config *rest.Config, managerOptions ctrl.Options, o options, do body) *replica {
-	w.t.Helper()
-	mgr, err := ctrl.NewManager(config, managerOptions)
-	must(w.t, err)
-	r := &replica{Manager: mgr, journal: &journal{t: w.t}, w: w}
+func (w world) start(managerOptions ctrl.Options, o options, do body) *replica {
+	w.T.Helper()
+	r := &replica{journal: &journal{t: w.T}, w: w}
 	notMarker := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		if o.GetName() == marker {
 			r.markers.Add(1)
 		}
 		return o.GetName() != marker
 	})
-	b := ctrl.NewControllerManagedBy(mgr).Owns(&corev1.ConfigMap{}, builder.WithPredicates(notMarker))
-	must(w.t, schedule.Complete(mgr, b, w.widget(""), reconcile.Func(
-		func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-			defer r.begin(req.Name)()
-			return ctrl.Result{}, do(ctx, mgr, req.Name)
-		}), o, notMarker))
-	ctx, cancel := context.WithCancel(context.Background())
-	r.cancel = cancel
-	r.done.Go(func() {
-		if err := mgr.Start(ctx); err != nil {
-			w.t.Error(err)
-		}
+	r.Operator = harness.Start(w.T, w.Cluster, harness.Config{
+		Options: func(usual ctrl.Options) ctrl.Options {
+			managerOptions.Logger = usual.Logger
+			return managerOptions
+		},
+		Setup: func(mgr ctrl.Manager) error {
+			r.mgr = w.recording(mgr, r.journal)
+			b := ctrl.NewControllerManagedBy(r.mgr).Owns(&corev1.ConfigMap{}, builder.WithPredicates(notMarker))
+			return schedule.Complete(r.mgr, b, w.widget(""), reconcile.Func(
+				func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+					defer r.begin(req.Name)()
+					return ctrl.Result{}, do(ctx, mgr, req.Name)
+				}), o, notMarker)
+		},
 	})
-	w.t.Cleanup(r.stop)
 	return r
-}
-
-func (r *replica) stop() {
-	r.cancel()
-	r.done.Wait()
 }
 
 // awaitQueued returns once every earlier event has reached the queue. Call it once.
 func (r *replica) awaitQueued() {
-	r.w.t.Helper()
+	r.w.T.Helper()
 	r.w.create(nil, marker)
-	must(r.w.t, r.w.Client.Create(r.w.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.w.namespace, Name: marker}}))
-	cluster.Eventually(r.w.t, "the markers", func(context.Context) error {
+	r.w.Create(&corev1.ConfigMap{ObjectMeta: r.w.Meta(marker)})
+	r.w.Await("the markers", func(context.Context) error {
 		if n := r.markers.Load(); n < 2 {
 			return fmt.Errorf("%d of 2 were seen", n)
 		}
@@ -205,11 +184,11 @@ const anyGeneration = 0
 // awaitCached waits until the cache holds just these widgets, at this generation.
 // It starts no informer, so it also shows that the controller has started one.
 func (r *replica) awaitCached(generation int64, want ...string) {
-	r.w.t.Helper()
-	cluster.Eventually(r.w.t, "the cache", func(ctx context.Context) error {
+	r.w.T.Helper()
+	r.w.Await("the cache", func(ctx context.Context) error {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(widgetKind.GroupVersion().WithKind("WidgetList"))
-		if err := r.GetCache().List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
+		if err := r.mgr.GetCache().List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
 			return err
 		}
 		var got []string

@@ -49,27 +49,27 @@ type operator struct {
 }
 
 func (w world) run(p plan) *operator {
-	w.t.Helper()
-	o := &operator{journal: &journal{t: w.t}}
-	o.Operator = harness.Start(w.t, w.Cluster, harness.Config{
-		Namespaces: []string{w.namespace},
+	w.T.Helper()
+	o := &operator{journal: &journal{t: w.T}}
+	o.Operator = harness.Start(w.T, w.Cluster, harness.Config{
+		Namespaces: []string{w.Namespace},
 		Options: func(options ctrl.Options) ctrl.Options {
 			options.Cache.ReaderFailOnMissingInformer, options.NewClient = true, p.client
 			if p.elect {
 				var err error
-				options.LeaderElectionID, options.LeaderElectionNamespace = "widgets", w.namespace
+				options.LeaderElectionID, options.LeaderElectionNamespace = "widgets", w.Namespace
 				options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = &patientLease, &patientRenewal, new(time.Second)
 				options, err = schedule.WithStandby(options)
 				if p.shard != "" {
 					options, err = schedule.WithShard(options, schedule.Shard{Name: p.shard}, &app{})
 				}
-				must(w.t, err)
+				w.Must(err)
 			}
 			return options
 		},
 		Setup: func(mgr ctrl.Manager) error {
 			o.mgr = mgr
-			return p.setUp(mgr, "apps", o.journal)
+			return p.setUp(w.recording(mgr, o.journal), "apps", o.journal)
 		},
 	})
 	return o
@@ -108,11 +108,11 @@ func versionMap(suffix string) *configMap {
 
 func withConfig(b *graph) { b.Add("Config", versionMap("")) }
 
-func (w world) app(name string) *app { return workload.NewApp(w.namespace, name) }
+func (w world) app(name string) *app { return workload.NewApp(w.Namespace, name) }
 
 func (w world) createApps(names ...string) {
-	w.t.Helper()
-	w.each(names, func(u *unstructured.Unstructured) error { return w.Client.Create(w.t.Context(), w.app(u.GetName())) })
+	w.T.Helper()
+	w.each(names, func(u *unstructured.Unstructured) error { return w.Client.Create(w.T.Context(), w.app(u.GetName())) })
 }
 
 func (w world) setVersion(ctx context.Context, name, version string) error {
@@ -120,20 +120,20 @@ func (w world) setVersion(ctx context.Context, name, version string) error {
 }
 
 func (w world) edit(version string, names ...string) {
-	w.t.Helper()
-	w.each(names, func(u *unstructured.Unstructured) error { return w.setVersion(w.t.Context(), u.GetName(), version) })
+	w.T.Helper()
+	w.each(names, func(u *unstructured.Unstructured) error { return w.setVersion(w.T.Context(), u.GetName(), version) })
 }
 
 func (w world) awaitReady(names ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	for _, name := range names {
-		harness.AwaitReady(w.t, w.Cluster, w.app(name))
+		w.AwaitReady(w.app(name))
 	}
 }
 
 // converge creates Apps, and has them made Ready by an operator that then stops.
 func (w world) converge(p plan, names ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.createApps(names...)
 	o := w.run(p)
 	o.awaitCached(len(names), isReady)

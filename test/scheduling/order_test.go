@@ -11,21 +11,22 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
 func TestChangedPrimariesComeFirst(t *testing.T) {
 	t.Parallel()
-	w, names := newWorld(t), numbered(100)
+	w, names := newOrderedWorld(t), numbered(100)
 	unchanged, changed := names[:90], names[90:] // Last in the list.
 	w.create(nil, names...)
 	o, err := schedule.WithStandby(w.managerOptions())
-	must(t, err)
-	leader := w.start(w.Config, o, options{}, idle)
+	harness.Must(t, err)
+	leader := w.start(o, options{}, idle)
 	leader.awaitPasses(len(names))
 
-	p := w.Proxy(t)
-	standby := w.start(p.Config(), o, options{}, idle)
+	standby := w.start(o, options{}, idle)
+	p := standby.Proxy
 	standby.awaitCached(1, names...)
 	w.patch(`{"spec":{"size":2},"status":{"observedGeneration":2}}`, unchanged...)
 	w.patch(`{"spec":{"size":2}}`, changed...)
@@ -37,14 +38,14 @@ func TestChangedPrimariesComeFirst(t *testing.T) {
 	if sent := p.Reset(); len(sent.Counted())+len(sent.Events()) > 0 {
 		t.Errorf("the standby sent\n%v%v", sent.Counted(), sent.Events())
 	}
-	leader.stop()
+	leader.Stop()
 	standby.assertFirst("standby", changed, names)
 	if lists := p.Requests().Where(func(r proxy.Request) bool { return r.Class == proxy.Informer }); len(lists) > 0 {
 		t.Errorf("the standby was not warm; once elected it sent\n%v", lists)
 	}
 
-	standby.stop()
-	restarted := w.start(w.Config, w.managerOptions(), options{}, idle)
+	standby.Stop()
+	restarted := w.start(w.managerOptions(), options{}, idle)
 	restarted.assertFirst("restart", changed, names)
 	if n := len(restarted.passes()); n != len(names) {
 		t.Errorf("the restart took %d passes, want %d", n, len(names))
@@ -55,7 +56,7 @@ func TestEditsGoBeforeOwnedObjectsEvents(t *testing.T) {
 	t.Parallel()
 	w, release := newWorld(t), make(chan struct{})
 	w.create(nil, "a-first", "b-routine", "c-woken", "d-edited")
-	r := w.start(w.Config, w.managerOptions(), options{MaxConcurrency: 1}, func(ctx context.Context, _ ctrl.Manager, _ string) error {
+	r := w.start(w.managerOptions(), options{MaxConcurrency: 1}, func(ctx context.Context, _ ctrl.Manager, _ string) error {
 		select {
 		case <-release:
 		case <-ctx.Done():
@@ -64,10 +65,10 @@ func TestEditsGoBeforeOwnedObjectsEvents(t *testing.T) {
 	})
 	r.awaitPasses(1)
 
-	owner, owned := w.widget("c-woken"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: "owned"}}
-	must(t, w.Client.Get(t.Context(), client.ObjectKeyFromObject(owner), owner))
-	must(t, ctrl.SetControllerReference(owner, owned, r.GetScheme()))
-	must(t, w.Client.Create(t.Context(), owned))
+	owner, owned := w.widget("c-woken"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: "owned"}}
+	harness.Must(t, w.Client.Get(t.Context(), client.ObjectKeyFromObject(owner), owner))
+	harness.Must(t, ctrl.SetControllerReference(owner, owned, r.mgr.GetScheme()))
+	harness.Must(t, w.Client.Create(t.Context(), owned))
 	w.patch(`{"spec":{"size":2}}`, "d-edited")
 	r.awaitQueued()
 	close(release)

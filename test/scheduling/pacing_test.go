@@ -32,13 +32,13 @@ func TestADescendantIsStartedByItsParentsEvent(t *testing.T) {
 		b.Add("Child", versionMap("-child")).DependsOn(parent)
 	}})
 	w.createApps("a")
-	harness.AwaitUnready(t, w.Cluster, w.app("a"), "not released")
+	w.AwaitUnready(w.app("a"), "not released")
 	o.Settle()
 	o.Proxy.Reset()
 	before := len(o.passes())
 
-	parent := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: "a-parent"}}
-	harness.Edit(t, w.Cluster, parent, func() { parent.Annotations["ready"] = "yes" })
+	parent := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: "a-parent"}}
+	w.Edit(parent, func() { parent.Annotations["ready"] = "yes" })
 	w.awaitReady("a")
 	o.Settle()
 	if n := len(o.passes()) - before; n != 1 {
@@ -86,10 +86,10 @@ func TestWorkflowsShareABucket(t *testing.T) {
 			harness.Create(t, w.Cluster, a)
 		}
 	}
-	o := harness.Start(t, w.Cluster, harness.Config{Namespaces: []string{w.namespace}, Setup: func(mgr ctrl.Manager) error {
+	o := harness.Start(t, w.Cluster, harness.Config{Namespaces: []string{w.Namespace}, Setup: func(mgr ctrl.Manager) error {
 		for _, team := range teams {
 			p := plan{schedule: appOptions{Bucket: bucket}, options: []workflow.Option{workflow.Selector(labels.Set{"team": team}.AsSelector())}}
-			must(t, p.setUp(mgr, team, passes))
+			harness.Must(t, p.setUp(mgr, team, passes))
 		}
 		return nil
 	}})

@@ -20,7 +20,7 @@ import (
 // make bench-scale under a workflow.
 func TestAWorkflowServesChangedPrimariesFirst(t *testing.T) {
 	t.Parallel()
-	w, names := newWorld(t), numbered(100)
+	w, names := newOrderedWorld(t), numbered(100)
 	unchanged, changed := names[:90], names[90:] // Last in the list.
 	serves := func(when string, o *operator) {
 		t.Helper()

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,27 +23,26 @@ import (
 
 func in(shard string) map[string]string { return map[string]string{schedule.ShardLabel: shard} }
 
-func (w world) startShard(config *rest.Config, o ctrl.Options, shard schedule.Shard) *replica {
-	w.t.Helper()
+func (w world) startShard(o ctrl.Options, shard schedule.Shard) *replica {
+	w.T.Helper()
 	o, err := schedule.WithShard(o, shard, w.widget(""))
-	must(w.t, err)
-	return w.start(config, o, options{MaxConcurrency: 1}, idle)
+	w.Must(err)
+	return w.start(o, options{MaxConcurrency: 1}, idle)
 }
 
 func (w world) relabel(name, shard string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.patch(fmt.Sprintf(`{"metadata":{"labels":{%q:%q}}}`, schedule.ShardLabel, shard), name)
 }
 
 func TestShardsDivideThePrimaries(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	p := w.Proxy(t)
 	w.create(in("blue"), "blue")
 	w.create(in("green"), "green", "other")
 	w.create(nil, "plain")
-	blue := w.startShard(p.Config(), w.managerOptions(), schedule.Shard{Name: "blue", Unlabelled: true})
-	green := w.startShard(w.Config, w.managerOptions(), schedule.Shard{Name: "green"})
+	blue := w.startShard(w.managerOptions(), schedule.Shard{Name: "blue", Unlabelled: true})
+	green := w.startShard(w.managerOptions(), schedule.Shard{Name: "green"})
 	var wantBlue, wantGreen []string
 	expect := func(step string, moreBlue, moreGreen []string) {
 		t.Helper()
@@ -61,7 +59,7 @@ func TestShardsDivideThePrimaries(t *testing.T) {
 	// A stray pass for these would show in the next step.
 	w.patch(`{"metadata":{"labels":{"a":"b"}}}`, "other")
 	expect("an edit", nil, []string{"other"})
-	must(t, w.Client.Delete(t.Context(), w.widget("other")))
+	harness.Must(t, w.Client.Delete(t.Context(), w.widget("other")))
 	expect("a deletion", nil, []string{"other"})
 
 	w.relabel("plain", "green")
@@ -73,17 +71,17 @@ func TestShardsDivideThePrimaries(t *testing.T) {
 	blue.awaitCached(1, "blue", "green")
 	green.awaitCached(1, "plain")
 
-	p.LoseEvents(func() {
+	blue.Proxy.LoseEvents(func() {
 		w.relabel("blue", "green")
 		w.create(nil, "new")
 	}, "widgets")
 	blue.awaitCached(1, "green", "new")
-	must(t, w.Client.Delete(t.Context(), w.widget("new")))
+	harness.Must(t, w.Client.Delete(t.Context(), w.widget("new")))
 	blue.awaitCached(1, "green")
 
-	standby := w.startShard(w.Config, w.managerOptions(), schedule.Shard{Name: "green"})
+	standby := w.startShard(w.managerOptions(), schedule.Shard{Name: "green"})
 	standby.awaitCached(1, "blue", "plain")
-	green.stop()
+	green.Stop()
 	if got := standby.awaitPasses(2); !slices.Equal(got, []string{"blue", "plain"}) {
 		t.Errorf("green's standby ran %v", got)
 	}
@@ -98,14 +96,14 @@ func TestAShardKeepsTheAuthorsCacheSettings(t *testing.T) {
 	for name, set := range map[string]func(world, *cache.Options){
 		"default selector": func(_ world, o *cache.Options) { o.DefaultLabelSelector = gold },
 		"namespace's selector": func(w world, o *cache.Options) {
-			o.DefaultLabelSelector, o.DefaultNamespaces[w.namespace] = silver, cache.Config{LabelSelector: gold}
+			o.DefaultLabelSelector, o.DefaultNamespaces[w.Namespace] = silver, cache.Config{LabelSelector: gold}
 		},
 		"kind's selector in all namespaces": func(w world, o *cache.Options) {
-			here := fields.OneTermEqualSelector("metadata.namespace", w.namespace)
+			here := fields.OneTermEqualSelector("metadata.namespace", w.Namespace)
 			o.DefaultNamespaces, o.ByObject = nil, byKind(w, cache.ByObject{Label: gold, Field: here})
 		},
 		"kind's selector in one namespace": func(w world, o *cache.Options) {
-			o.ByObject = byKind(w, cache.ByObject{Label: silver, Namespaces: map[string]cache.Config{w.namespace: {LabelSelector: gold}}})
+			o.ByObject = byKind(w, cache.ByObject{Label: silver, Namespaces: map[string]cache.Config{w.Namespace: {LabelSelector: gold}}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,17 +114,17 @@ func TestAShardKeepsTheAuthorsCacheSettings(t *testing.T) {
 			w.create(labels.Merge(in("green"), labels.Set{"tier": "gold"}), "green-gold")
 			w.create(labels.Set{"tier": "gold"}, "plain-gold")
 			w.create(nil, "plain")
-			other := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: "other", Labels: labels.Set{"tier": "gold"}}}
-			must(t, w.Client.Create(t.Context(), other))
+			other := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: "other", Labels: labels.Set{"tier": "gold"}}}
+			harness.Must(t, w.Client.Create(t.Context(), other))
 
 			o := w.managerOptions() // One value for all, to show that none changes its maps.
 			set(w, &o.Cache)
-			w.startShard(w.Config, o, schedule.Shard{Unlabelled: true}).awaitCached(1, "plain-gold")
-			w.startShard(w.Config, o, schedule.Shard{Name: "green", Unlabelled: true}).awaitCached(1, "green-gold", "plain-gold")
-			blue := w.startShard(w.Config, o, schedule.Shard{Name: "blue"})
+			w.startShard(o, schedule.Shard{Unlabelled: true}).awaitCached(1, "plain-gold")
+			w.startShard(o, schedule.Shard{Name: "green", Unlabelled: true}).awaitCached(1, "green-gold", "plain-gold")
+			blue := w.startShard(o, schedule.Shard{Name: "blue"})
 			blue.awaitCached(1, "blue-gold")
 			cluster.Eventually(t, "another kind, which is not split", func(ctx context.Context) error {
-				return blue.GetCache().Get(ctx, client.ObjectKeyFromObject(other), other)
+				return blue.mgr.GetCache().Get(ctx, client.ObjectKeyFromObject(other), other)
 			})
 		})
 	}
@@ -145,7 +143,7 @@ func TestARefSeesAPrimaryOfAnotherShard(t *testing.T) {
 			Ready: func(_ *dependent.Scope, _, peer *app) error { return dependent.Wait("it is at %s", peer.Spec.Version) },
 		})
 	}})
-	harness.AwaitUnready(t, w.Cluster, follower, "it is at 2.19.1")
+	w.AwaitUnready(follower, "it is at 2.19.1")
 	w.edit("3.5.0", followed.Name)
-	harness.AwaitUnready(t, w.Cluster, follower, "it is at 3.5.0")
+	w.AwaitUnready(follower, "it is at 3.5.0")
 }

@@ -40,15 +40,15 @@ func TestMaxConcurrentTakesTurnsAndHoldsUpNothingElse(t *testing.T) {
 	calls.awaitPasses(2)
 	for _, name := range []string{"z-deleted", "y", "x-switched-off", "w", "v-deleted", "u"} {
 		w.createApps(name)
-		harness.AwaitUnready(t, w.Cluster, w.app(name), "Capped", "waiting for a turn")
-		must(t, w.Client.Get(t.Context(), client.ObjectKey{Namespace: w.namespace, Name: name}, &corev1.ConfigMap{}))
+		w.AwaitUnready(w.app(name), "Capped", "waiting for a turn")
+		harness.Must(t, w.Client.Get(t.Context(), client.ObjectKey{Namespace: w.Namespace, Name: name}, &corev1.ConfigMap{}))
 	}
 	unconcerned := w.app("unconcerned")
 	unconcerned.Spec.Version = "without"
-	harness.AwaitReady(t, w.Cluster, harness.Create(t, w.Cluster, unconcerned))
+	w.AwaitReady(harness.Create(t, w.Cluster, unconcerned))
 
-	must(t, w.Client.Delete(t.Context(), w.app("z-deleted")))
-	must(t, w.Client.Delete(t.Context(), w.app("v-deleted")))
+	harness.Must(t, w.Client.Delete(t.Context(), w.app("z-deleted")))
+	harness.Must(t, w.Client.Delete(t.Context(), w.app("v-deleted")))
 	w.edit("without", "x-switched-off")
 	w.awaitReady("x-switched-off") // Its event came after the deletions'.
 	for begun := 3; begun <= 5; begun++ {
