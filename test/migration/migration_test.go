@@ -11,7 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -65,13 +64,13 @@ func (o old) Reconcile(ctx context.Context, app *v1.App) (ctrl.Result, error) {
 }
 
 func TestMovingARunningOperator(t *testing.T) {
-	c := cluster.New(t, cluster.Options{CRDs: []*apiextensionsv1.CustomResourceDefinition{v1.AppCRD()}, Scheme: v1.NewScheme(), Controllers: true})
-	namespace := c.Namespace(t)
-	before := harness.Start(t, c, harness.Config{Namespaces: []string{namespace}, Setup: func(mgr ctrl.Manager) error {
+	f := harness.New(t, cluster.New(t, harness.AppCluster()))
+	f.StartOperator(harness.Config{Setup: func(mgr ctrl.Manager) error {
 		writer := client.WithFieldOwner(mgr.GetClient(), "manager")
 		return ctrl.NewControllerManagedBy(mgr).For(&v1.App{}).Complete(reconcile.AsReconciler(writer, old{writer}))
 	}})
-	app := harness.Create(t, c, v1.NewApp(namespace, "a"))
+	app := v1.NewApp(f.Namespace, "a")
+	f.Create(app)
 
 	// identities has the UID of every object, down to the pods and their revisions.
 	identities := func(ctx context.Context) (map[string]types.UID, []client.Object) {
@@ -81,30 +80,28 @@ func TestMovingARunningOperator(t *testing.T) {
 			&corev1.ConfigMapList{}, &corev1.ServiceList{}, &appsv1.StatefulSetList{}, &appsv1.DeploymentList{},
 			&appsv1.ReplicaSetList{}, &appsv1.ControllerRevisionList{}, &corev1.PodList{}, &corev1.PersistentVolumeClaimList{},
 		} {
-			err := errors.Join(c.Client.List(ctx, list, client.InNamespace(namespace), client.MatchingLabels{"app": "a"}), meta.EachListItem(list, func(item runtime.Object) error {
+			err := errors.Join(f.Client.List(ctx, list, client.InNamespace(f.Namespace), client.MatchingLabels{"app": "a"}), meta.EachListItem(list, func(item runtime.Object) error {
 				obj := item.(client.Object)
 				uids[fmt.Sprintf("%T %s", obj, obj.GetName())], objects = obj.GetUID(), append(objects, obj)
 				return nil
 			}))
-			if err != nil {
-				t.Fatal(err)
-			}
+			f.Must(err)
 		}
 		return uids, objects
 	}
 	var want map[string]types.UID
-	cluster.Eventually(t, "the old operator's objects are up", func(ctx context.Context) error {
+	f.Await("the old operator's objects are up", func(ctx context.Context) error {
 		// Seven objects, two ReplicaSets, a revision, three pods and a claim.
 		if want, _ = identities(ctx); len(want) != 14 {
 			return fmt.Errorf("there are %v", want)
 		}
 		return nil
 	})
-	before.Stop()
+	f.Stop()
 
-	after := harness.Start(t, c, harness.Config{Namespaces: []string{namespace}, Setup: (&AppReconciler{v1.NewSeven(nil)}).SetupWithManager})
-	harness.AwaitReady(t, c, app)
-	after.Settle()
+	f.StartOperator(harness.Config{Setup: (&AppReconciler{v1.NewSeven(nil)}).SetupWithManager})
+	f.AwaitReady(app)
+	f.Settle()
 
 	got, objects := identities(t.Context())
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -122,6 +119,6 @@ func TestMovingARunningOperator(t *testing.T) {
 			t.Errorf("%T %s still has a field that the new code drops", obj, obj.GetName())
 		}
 	}
-	after.Restart()
-	after.AssertSilent("after the move and a restart")
+	f.Restart()
+	f.AssertSilent("after the move and a restart")
 }

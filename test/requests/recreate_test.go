@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
@@ -26,7 +26,7 @@ func TestAReplacementKeepsItsPasswordAndItsInitialOnlyFields(t *testing.T) {
 
 func testReplacement(t *testing.T, loseAnswers bool) {
 	t.Parallel()
-	c := shared.Get(t)
+	f := harness.New(t, shared.Get(t))
 	var g struct {
 		Login workload.Object[*corev1.Secret]
 		Data  workload.Object[*appsv1.StatefulSet]
@@ -46,32 +46,26 @@ func testReplacement(t *testing.T, loseAnswers bool) {
 		return data, nil
 	}
 	w, err := workflow.FromStruct[*workload.App]("replace", &g)
-	if err != nil {
-		t.Fatal(err)
-	}
-	app := harness.Create(t, c, workload.NewApp(c.Namespace(t), "a"))
-	operator := harness.Run(t, c, app.Namespace, w)
-	harness.AwaitReady(t, c, app)
-	operator.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	f.Must(err)
+	app := workload.NewApp(f.Namespace, "a")
+	f.Create(app)
+	f.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) }})
+	f.AwaitReady(app)
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if !loseAnswers || r.Verb != "delete" {
 			return nil
 		}
 		forward()
 		return apierrors.NewInternalError(errors.New("etcd has no leader"))
 	})
-	read := func() (login corev1.Secret, data appsv1.StatefulSet) {
-		for name, obj := range map[string]client.Object{"login": &login, "a-data": &data} {
-			if err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: app.Namespace, Name: name}, obj); err != nil {
-				t.Fatal(err)
-			}
-		}
-		return login, data
+	read := func() (*corev1.Secret, *appsv1.StatefulSet) {
+		return harness.Read(f, &corev1.Secret{ObjectMeta: f.Meta("login")}), harness.Read(f, &appsv1.StatefulSet{ObjectMeta: f.Meta("a-data")})
 	}
 	oldLogin, oldData := read()
-	harness.Edit(t, c, &oldData, func() { oldData.Spec.Replicas = new(int32(2)) })
+	f.Edit(oldData, func() { oldData.Spec.Replicas = new(int32(2)) })
 
-	harness.Edit(t, c, app, func() { app.Spec.Version = "3.5.0" })
-	harness.AwaitReady(t, c, app)
+	f.Edit(app, func() { app.Spec.Version = "3.5.0" })
+	f.AwaitReady(app)
 	login, data := read()
 	if login.UID == oldLogin.UID || string(login.Data["password"]) != string(oldLogin.Data["password"]) {
 		t.Error("want a new Secret with the old password")
@@ -79,6 +73,6 @@ func testReplacement(t *testing.T, loseAnswers bool) {
 	if data.UID == oldData.UID || *data.Spec.Replicas != 2 {
 		t.Errorf("the StatefulSet has UID %s and %d replicas; want a new one with 2", data.UID, *data.Spec.Replicas)
 	}
-	operator.Restart()
-	operator.AssertSilent("after the replacement and a restart")
+	f.Restart()
+	f.AssertSilent("after the replacement and a restart")
 }

@@ -13,16 +13,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
@@ -31,16 +29,13 @@ import (
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
-var shared = cluster.Shared{Options: cluster.Options{
-	CRDs: []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD()}, Scheme: workload.NewScheme(), Controllers: true,
-}}
+var shared = harness.Share(harness.AppCluster())
 
-func TestMain(m *testing.M) { os.Exit(shared.Run(m)) }
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared)) }
 
 // fixture is an operator that has brought one App to Ready.
 type fixture struct {
-	*harness.Operator
-	c   *cluster.Cluster
+	*harness.Fixture
 	app *workload.App
 	// poke asks for a pass through a watch of the author's own.
 	poke chan event.GenericEvent
@@ -52,7 +47,7 @@ type fixture struct {
 func converge(t *testing.T, readyAtOnce bool) *fixture {
 	t.Helper()
 	t.Parallel()
-	f := &fixture{c: shared.Get(t), calls: map[string]int{}, poke: make(chan event.GenericEvent)}
+	f := &fixture{Fixture: harness.New(t, shared.Get(t)), calls: map[string]int{}, poke: make(chan event.GenericEvent)}
 	graph := workload.NewSeven(func(name string) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -62,16 +57,15 @@ func converge(t *testing.T, readyAtOnce bool) *fixture {
 		graph.ReadyAtOnce()
 	}
 	w, err := workflow.FromStruct[*workload.App]("seven", graph)
-	if err != nil {
-		t.Fatal(err)
-	}
-	namespace := f.c.Namespace(t)
-	f.Operator = harness.Run(t, f.c, namespace, w, workflow.WatchesRawSource(source.Func(
-		func(ctx context.Context, q queue) error {
+	f.Must(err)
+	f.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error {
+		return w.SetupWithManager(mgr, workflow.WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {
 			return source.Channel(f.poke, &handler.EnqueueRequestForObject{}).Start(ctx, q)
 		})))
-	f.app = harness.Create(t, f.c, workload.NewApp(namespace, "a"))
-	harness.AwaitReady(t, f.c, f.app)
+	}})
+	f.app = workload.NewApp(f.Namespace, "a")
+	f.Create(f.app)
+	f.AwaitReady(f.app)
 	f.awaitWorkloads(t)
 	f.Settle()
 	return f
@@ -81,13 +75,13 @@ func converge(t *testing.T, readyAtOnce bool) *fixture {
 // writes do not fall into a later count.
 func (f *fixture) awaitWorkloads(t *testing.T) {
 	t.Helper()
-	cluster.Eventually(t, "the workloads are up", func(ctx context.Context) error {
+	f.Await("the workloads are up", func(ctx context.Context) error {
 		var deployments appsv1.DeploymentList
 		data := workload.DataNodes(f.app, workload.Config(f.app))
-		if err := f.c.Client.List(ctx, &deployments, client.InNamespace(f.app.Namespace)); err != nil {
+		if err := f.Client.List(ctx, &deployments, client.InNamespace(f.app.Namespace)); err != nil {
 			return err
 		}
-		if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(data), data); err != nil {
+		if err := f.Client.Get(ctx, client.ObjectKeyFromObject(data), data); err != nil {
 			return err
 		}
 		if data.Status.AvailableReplicas != 1 || slices.ContainsFunc(deployments.Items, func(d appsv1.Deployment) bool { return d.Status.AvailableReplicas != 1 }) {
@@ -171,11 +165,11 @@ func TestOneEditIsOneWrite(t *testing.T) {
 	f.reset()
 	before, _ := f.Passes()
 	service := workload.Service(f.app)
-	f.AwaitPass(func() { harness.Edit(t, f.c, service, func() { service.Spec.Selector["role"] = "none" }) })
+	f.AwaitPass(func() { f.Edit(service, func() { service.Spec.Selector["role"] = "none" }) })
 	f.Settle()
 
 	wantRequests(t, f.Proxy.Requests().Counted(), "apply services a-http")
-	if err := f.c.Client.Get(t.Context(), client.ObjectKeyFromObject(service), service); err != nil || service.Spec.Selector["role"] != "coordinating" {
+	if err := f.Client.Get(t.Context(), client.ObjectKeyFromObject(service), service); err != nil || service.Spec.Selector["role"] != "coordinating" {
 		t.Errorf("the selector is %v (%v); want it repaired", service.Spec.Selector, err)
 	}
 	if after, _ := f.Passes(); after != before+1 {
@@ -191,7 +185,7 @@ func TestOnlyReadersOfAChangedObjectAreCalled(t *testing.T) {
 	f := converge(t, false)
 	f.reset()
 	config := workload.Config(f.app)
-	f.AwaitPass(func() { harness.Edit(t, f.c, config, func() { config.Labels["team"] = "search" }) })
+	f.AwaitPass(func() { f.Edit(config, func() { config.Labels["team"] = "search" }) })
 	f.AssertSilent("after a label that is not ours was added")
 	if diff := cmp.Diff([]string{"Config", "CoordinatingNodes", "DataNodes"}, f.reset()); diff != "" {
 		t.Errorf("dependents whose Desired was called (-want +got):\n%s", diff)
@@ -201,8 +195,8 @@ func TestOnlyReadersOfAChangedObjectAreCalled(t *testing.T) {
 func TestSwitchingOffDeletesTwoObjects(t *testing.T) {
 	f := converge(t, false)
 	f.reset()
-	harness.Edit(t, f.c, f.app, func() { f.app.Spec.DashboardsOff = true })
-	harness.AwaitReady(t, f.c, f.app)
+	f.Edit(f.app, func() { f.app.Spec.DashboardsOff = true })
+	f.AwaitReady(f.app)
 	f.Settle()
 	wantRequests(t, f.Proxy.Requests().Counted(), "update apps a/status", "get apps a",
 		"delete deployments a-dashboards", "get deployments a-dashboards", "delete services a-dashboards", "get services a-dashboards")
@@ -214,10 +208,8 @@ func TestARemovedReadyConditionComesBack(t *testing.T) {
 	f := converge(t, false)
 	f.reset()
 	f.app.Status = workload.AppStatus{Values: map[string]string{"theirs": "kept"}}
-	if err := f.c.Client.Status().Update(t.Context(), f.app); err != nil {
-		t.Fatal(err)
-	}
-	harness.AwaitReady(t, f.c, f.app)
+	f.Must(f.Client.Status().Update(t.Context(), f.app))
+	f.AwaitReady(f.app)
 	f.Settle()
 	wantRequests(t, f.Proxy.Requests().Counted(), "update apps a/status")
 	if called := f.reset(); called != nil || f.app.Status.Values["theirs"] != "kept" {
@@ -227,13 +219,9 @@ func TestARemovedReadyConditionComesBack(t *testing.T) {
 
 func (f *fixture) awaitEvents(t *testing.T, reasons ...string) {
 	t.Helper()
-	cluster.Eventually(t, "the Events are there", func(ctx context.Context) error {
-		var events eventsv1.EventList
-		if err := f.c.Client.List(ctx, &events, client.InNamespace(f.app.Namespace)); err != nil {
-			return err
-		}
+	f.Await("the Events are there", func(context.Context) error {
 		var got []string
-		for _, e := range events.Items {
+		for _, e := range f.Events() {
 			if e.ReportingController == "seven" && e.Type == corev1.EventTypeNormal {
 				got = append(got, e.Reason)
 			}

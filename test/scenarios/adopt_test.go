@@ -20,7 +20,7 @@ func TestAdoption(t *testing.T) {
 	const notOurs = "A: ConfigMap a: it exists and is not ours (written by other); remove it, or set Adopt"
 
 	bothWays(t, "without it a foreign object is neither changed nor deleted", "A", func(s *scene) {
-		s.create(configMap(s.namespace, "a", "theirs", "1"))
+		s.Create(configMap(s.Namespace, "a", "theirs", "1"))
 		s.start()
 		s.give("")
 		s.then(outcome{Exist: "a", States: "A=Failed", Message: notOurs})
@@ -28,14 +28,14 @@ func TestAdoption(t *testing.T) {
 		s.then(outcome{Exist: "a", States: "A=Absent"})
 		s.give("A=")
 		s.then(outcome{Exist: "a", States: "A=Failed", Message: notOurs})
-		s.remove(s.live("a"))
+		s.Delete(s.live("a"))
 		s.then(outcome{Applied: "a", Exist: "a"})
 	})
 
 	for name, narrow := range map[string]bool{"whole cache": false, "narrowed cache": true} {
 		underManager(t, "it takes an object with no owner/"+name, "A", func(s *scene) {
 			s.object("A").Adopt, s.narrow = true, narrow
-			s.create(configMap(s.namespace, "a", "theirs", "1"))
+			s.Create(configMap(s.Namespace, "a", "theirs", "1"))
 			defer s.keeps("a")()
 			s.start()
 			s.give("rev=1")
@@ -47,7 +47,7 @@ func TestAdoption(t *testing.T) {
 
 	bothWays(t, "it takes nothing in order to delete it", "A", func(s *scene) {
 		s.object("A").Adopt = true
-		s.create(configMap(s.namespace, "a"))
+		s.Create(configMap(s.Namespace, "a"))
 		s.start()
 		s.give("A=off")
 		s.then(outcome{Exist: "a", States: "A=Absent"})
@@ -55,9 +55,9 @@ func TestAdoption(t *testing.T) {
 
 	bothWays(t, "it takes nothing from a live controller", "A", func(s *scene) {
 		s.object("A").Adopt = true
-		boss := configMap(s.namespace, "boss")
-		s.create(boss)
-		s.create(controlledBy(boss, "v1", "ConfigMap"))
+		boss := configMap(s.Namespace, "boss")
+		s.Create(boss)
+		s.Create(controlledBy(boss, "v1", "ConfigMap"))
 		s.start()
 		s.give("")
 		s.then(outcome{Exist: "a boss", States: "A=Failed", Message: "A: ConfigMap a: it exists and is controlled by ConfigMap boss"})
@@ -76,7 +76,7 @@ func TestAdoption(t *testing.T) {
 
 	bothWays(t, "an object that the primary controls is ours without it", "A", func(s *scene) {
 		s.give("")
-		s.create(controlledBy(s.app, workload.GroupVersion.String(), "App"))
+		s.Create(controlledBy(s.app, workload.GroupVersion.String(), "App"))
 		defer s.keeps("a")()
 		s.start()
 		s.then(outcome{Applied: "a", Exist: "a"})

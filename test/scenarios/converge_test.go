@@ -145,8 +145,8 @@ func TestRetries(t *testing.T) {
 		s.give("")
 		s.then(outcome{Applied: "a", Exist: "a"})
 		s.wantCalls("A.attempt", 2)
-		s.awaitEvent(s.app.UID, "Failed", "A: hiccup")
-		s.awaitEvent(s.app.UID, "Converged", "")
+		s.AwaitEvent(s.app, "Failed", "A: hiccup")
+		s.AwaitEvent(s.app, "Converged", "")
 	})
 }
 
@@ -162,7 +162,7 @@ func TestCancelling(t *testing.T) {
 			cancel()
 			<-scope.Context().Done()
 			// Some slow work, which a pass that did not wait would overtake.
-			return errors.Join(scope.Context().Err(), s.c.Client.List(t.Context(), &corev1.ConfigMapList{}))
+			return errors.Join(scope.Context().Err(), s.Client.List(t.Context(), &corev1.ConfigMapList{}))
 		})
 		s.beforeDesired("C", func(scope *Scope) error { <-scope.Context().Done(); return nil })
 		s.start()
@@ -171,7 +171,7 @@ func TestCancelling(t *testing.T) {
 		if _, err := s.reconciler.Run(ctx, s.app); !errors.Is(err, context.Canceled) || !returned.Load() {
 			t.Errorf("the pass returned %v, and B had returned: %t", err, returned.Load())
 		}
-		if writes := s.proxy.Requests().Writes(); len(writes) != 1 || writes[0].Name != "a" {
+		if writes := s.Proxy.Requests().Writes(); len(writes) != 1 || writes[0].Name != "a" {
 			t.Errorf("the pass wrote %v; want only a", writes)
 		}
 		cluster.Eventually(t, "the goroutines end", func(context.Context) error {
@@ -215,8 +215,8 @@ func customObject(kind schema.GroupVersionKind, name string) *Object[*unstructur
 
 // report sets an object's status, as its controller would.
 func (s *scene) report(kind schema.GroupVersionKind, name, status string) {
-	s.t.Helper()
+	s.T.Helper()
 	obj := &unstructured.Unstructured{}
 	obj.SetGroupVersionKind(kind)
-	s.must(s.c.Client.Status().Patch(s.t.Context(), read(s, name, obj), client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": %s}`, status))))
+	s.Must(s.Client.Status().Patch(s.T.Context(), read(s, name, obj), client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": %s}`, status))))
 }

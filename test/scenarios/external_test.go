@@ -37,7 +37,7 @@ func (s *scene) external() *cloud {
 		},
 		Create: func(_ *Scope, _ *App, thing dependent.Thing, desired string) error {
 			if len(s.finalizers()) != 1 {
-				s.t.Error("a bucket is created before the App has a finalizer")
+				s.T.Error("a bucket is created before the App has a finalizer")
 			}
 			write(thing, desired)
 			return nil
@@ -82,7 +82,7 @@ func TestExternal(t *testing.T) {
 		s.give("rev=2")
 		s.then(outcome{Applied: "a b x", Exist: "a b"})
 		equal(s, "the bucket", c.all()["x"].Value, "2")
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Deleted: "a b x", Released: true, Order: "b<x<a"})
 	})
 
@@ -93,7 +93,7 @@ func TestExternal(t *testing.T) {
 		c.put("x", "edited", c.all()["x"].Mark)
 		s.then(outcome{Applied: "x", Exist: "a"})
 		s.wantCalls("A.Desired", 1)
-		s.awaitEvent(s.app.UID, "DriftRepaired", `X: "x"`)
+		s.AwaitEvent(s.app, "DriftRepaired", `X: "x"`)
 	})
 
 	underManager(t, "a channel wakes it, and runs nothing else", "X; A", func(s *scene) {
@@ -103,7 +103,7 @@ func TestExternal(t *testing.T) {
 		s.then(outcome{Exist: "a"})
 		c.put("x", "edited", c.all()["x"].Mark)
 		s.then(outcome{Exist: "a"})
-		wake <- client.ObjectKey{Namespace: s.namespace, Name: "nobody"}
+		wake <- client.ObjectKey{Namespace: s.Namespace, Name: "nobody"}
 		wake <- client.ObjectKeyFromObject(s.app)
 		s.then(outcome{Applied: "x", Exist: "a"})
 		s.wantCalls("A.Desired", 1)
@@ -124,7 +124,7 @@ func TestExternal(t *testing.T) {
 		c := s.external()
 		s.converge("")
 		c.put("x", "theirs", "terraform")
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Released: true})
 	})
 
@@ -147,12 +147,12 @@ func TestExternal(t *testing.T) {
 		s.then(outcome{Applied: "y"})
 		s.give("X=retained,off")
 		s.then(outcome{States: "X=Absent"})
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Released: true})
 		s.forgetApp()
 		s.give("")
 		s.then(outcome{})
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Deleted: "x", Released: true})
 	})
 
@@ -160,7 +160,7 @@ func TestExternal(t *testing.T) {
 		s.external()
 		s.object("B").Retain = retainOf("B")
 		s.converge("B=retained")
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Exist: "b", Released: true})
 	})
 
@@ -172,10 +172,10 @@ func TestExternal(t *testing.T) {
 			equal(s, "the user", login.Get(scope).Data["user"], "admin")
 			return deleteBucket(scope, app, thing)
 		}
-		s.create(configMap(s.namespace, "login", "user", "admin"))
+		s.Create(configMap(s.Namespace, "login", "user", "admin"))
 		s.converge("")
 		s.stop()
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.start()
 		s.then(outcome{Deleted: "x", Exist: "login", Released: true})
 	})

@@ -91,7 +91,7 @@ func TestPruning(t *testing.T) {
 			return &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "old"}}, nil
 		}}
 		s.converge("")
-		s.create(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "theirs"}})
+		s.Create(&corev1.ServiceAccount{ObjectMeta: s.Meta("theirs")})
 		s.rewrite("A")
 		s.start()
 		s.then(outcome{Exist: "a"})
@@ -102,9 +102,9 @@ func TestPruning(t *testing.T) {
 
 	bothWays(t, "a copy of our marks proves nothing", "A", func(s *scene) {
 		s.converge("")
-		ours, copied := s.live("a"), configMap(s.namespace, "copy")
+		ours, copied := s.live("a"), configMap(s.Namespace, "copy")
 		copied.Labels, copied.Annotations = ours.Labels, ours.Annotations
-		s.create(copied)
+		s.Create(copied)
 		s.then(outcome{Exist: "a copy"})
 		s.give("A=off")
 		s.then(outcome{Deleted: "a", Exist: "copy", States: "A=Absent"})

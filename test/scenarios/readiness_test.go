@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/harness"
 )
 
 func fixed[T client.Object](obj T) *Object[T] {
@@ -23,12 +22,12 @@ func fixed[T client.Object](obj T) *Object[T] {
 func TestDefaultReadiness(t *testing.T) {
 	t.Parallel()
 	podsAre := func(s *scene, state cluster.PodState) {
-		s.c.Node.Plan(s.namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: state} })
+		s.Cluster.Node.Plan(s.Namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: state} })
 	}
 	// started waits until the controller has reported on the object a, which is when kstatus would call it current.
 	started := func(s *scene, obj client.Object, reported func() bool) {
-		cluster.Eventually(s.t, "its controller reports", func(ctx context.Context) error {
-			if err := s.c.Client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: "a"}, obj); err != nil || reported() {
+		s.Await("its controller reports", func(ctx context.Context) error {
+			if err := s.Client.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: "a"}, obj); err != nil || reported() {
 				return err
 			}
 			return fmt.Errorf("it is %+v", obj)
@@ -52,7 +51,7 @@ func TestDefaultReadiness(t *testing.T) {
 		podsAre(s, cluster.PodFailing)
 		s.start()
 		s.give("")
-		equal(s, "the reason", harness.AwaitUnready(s.t, s.c, s.app, "it has failed", "backoff limit").Reason, "Failed")
+		equal(s, "the reason", s.AwaitUnready(s.app, "it has failed", "backoff limit").Reason, "Failed")
 	})
 
 	underManager(t, "an OnDelete StatefulSet short of ready pods is not ready", "A", func(s *scene) {

@@ -6,8 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/espalier/espalier/test/harness"
 )
 
 func TestRetain(t *testing.T) {
@@ -45,12 +43,12 @@ func TestRetain(t *testing.T) {
 		s.then(outcome{Exist: "a b"})
 		s.give("A=off")
 		s.then(outcome{Deleted: "a", Exist: "b", States: "A=Absent"})
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Exist: "b", Released: true})
 	})
 
 	retained("a new primary of the same name takes it up", "B", func(s *scene) {
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Exist: "b", Released: true})
 		s.forgetApp()
 		s.give("B=retained rev=2")
@@ -59,7 +57,7 @@ func TestRetain(t *testing.T) {
 	})
 
 	retained("a primary of another name does not", "B", func(s *scene) {
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.then(outcome{Exist: "b", Released: true})
 		s.app.Name = "stranger"
 		s.forgetApp()
@@ -73,7 +71,7 @@ func TestRetain(t *testing.T) {
 			s.converge("B=retained")
 			defer s.keeps("b")()
 			s.deleteAndCollect(client.PropagationPolicy(propagation))
-			harness.AwaitGone(s.t, s.c, configMap(s.namespace, "a"))
+			s.AwaitGone(configMap(s.Namespace, "a"))
 		})
 	}
 
@@ -82,7 +80,7 @@ func TestRetain(t *testing.T) {
 		s.converge("A=retained")
 		s.stop()
 		s.give("A= B=retained")
-		s.remove(s.app)
+		s.Delete(s.app)
 		s.start()
 		s.then(outcome{Applied: "b", Deleted: "a", Exist: "b", Released: true})
 	})
@@ -122,24 +120,24 @@ func TestRetain(t *testing.T) {
 
 	for given, kept := range map[string]bool{"B=retained": true, "B=": false} {
 		underManager(t, "a Namespace shares the fate of what it holds/"+given, "Home>B", func(s *scene) {
-			home := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-home"}}
+			home := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-home"}}
 			inside := configMap(home.Name, "b")
 			s.cached = []string{home.Name}
 			s.nodes["Home"] = &Object[*corev1.Namespace]{Retain: retainOf("Home"), Desired: func(*Scope, *App) (*corev1.Namespace, error) {
-				return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-home"}}, nil
+				return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-home"}}, nil
 			}}
 			s.nodes["B"] = &Object[*corev1.ConfigMap]{Retain: retainOf("B"), Desired: func(*Scope, *App) (*corev1.ConfigMap, error) {
-				return configMap(s.namespace+"-home", "b"), nil
+				return configMap(s.Namespace+"-home", "b"), nil
 			}}
 			s.converge(given)
-			s.remove(s.app)
+			s.Delete(s.app)
 			if !kept {
 				s.then(outcome{Deleted: sorted([]string{"b", home.Name}), Released: true, Order: "b<" + home.Name})
 				return
 			}
 			s.then(outcome{Released: true})
 			for _, obj := range []client.Object{home, inside} {
-				s.must(s.c.Client.Get(s.t.Context(), client.ObjectKeyFromObject(obj), obj))
+				s.Must(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(obj), obj))
 				equal(s, "the deletion of "+obj.GetName(), obj.GetDeletionTimestamp(), nil)
 			}
 		})

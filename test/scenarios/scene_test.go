@@ -12,16 +12,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
@@ -30,23 +26,17 @@ import (
 
 var widgetKind = workload.GroupVersion.WithKind("Widget")
 
-var shared = cluster.Shared{Options: cluster.Options{
-	CRDs:   []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), workload.CRD(widgetKind)},
-	Scheme: workload.NewScheme(), Controllers: true,
-}}
+var shared = harness.Share(harness.AppCluster(workload.CRD(widgetKind)))
 
-func TestMain(m *testing.M) { os.Exit(shared.Run(m)) }
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared)) }
 
 // scene is one App in a namespace of its own, which also names its workflow. It is run
 // either under a manager or by single passes, and [scene.then] serves both.
 type scene struct {
 	*graph
-	t         *testing.T
-	c         *cluster.Cluster
-	proxy     *proxy.Proxy
-	namespace string
-	app       *App
-	managed   bool
+	*harness.Fixture
+	app     *App
+	managed bool
 
 	// These take effect at the next start.
 	options []workflow.Option
@@ -54,7 +44,6 @@ type scene struct {
 	narrow  bool
 	cached  []string // namespaces besides the App's
 
-	operator   *harness.Operator
 	reconciler *workflow.Reconciler[*App]
 	result     workflow.Result // of the last single pass
 
@@ -72,10 +61,9 @@ type write struct {
 
 func newScene(t *testing.T, notation string, managed bool) *scene {
 	t.Helper()
-	c := shared.Get(t)
-	s := &scene{graph: parseGraph(t, notation), t: t, c: c, proxy: c.Proxy(t), namespace: c.Namespace(t), managed: managed}
-	s.app = &App{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "app"}}
-	s.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	s := &scene{Fixture: harness.New(t, shared.Get(t)), graph: parseGraph(t, notation), managed: managed}
+	s.app = &App{ObjectMeta: s.Meta("app")}
+	s.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if r.IsWrite() && r.Resource != "apps" {
 			s.record(r.Name, r.Verb == "delete", func() bool { return forward()/100 == 2 })
 		}
@@ -113,51 +101,44 @@ func (s *scene) record(name string, deletes bool, send func() (accepted bool)) {
 
 // start runs the graph as it now stands, in a process that remembers nothing.
 func (s *scene) start() {
-	s.t.Helper()
+	s.T.Helper()
 	s.stop()
-	w := s.build(s.namespace, append(slices.Clone(s.options), workflow.Status(func(_ *Scope, app *App, result workflow.Result) error {
+	w := s.build(s.Namespace, append(slices.Clone(s.options), workflow.Status(func(_ *Scope, app *App, result workflow.Result) error {
 		app.Status.Values = map[string]string{"states": statesOf(result)}
 		return nil
 	}))...)
 	if !s.managed {
-		c, err := client.New(s.proxy.Config(), client.Options{Scheme: workload.NewScheme()})
-		s.must(err)
+		c, err := client.New(s.Proxy.Config(), client.Options{Scheme: workload.NewScheme()})
+		s.Must(err)
 		s.reconciler, err = w.ForClient(c, s.setup...)
-		s.must(err)
+		s.Must(err)
 		return
 	}
 	config := harness.Config{
-		Namespaces: append([]string{s.namespace}, s.cached...), Proxy: s.proxy,
-		Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr, s.setup...) },
+		Namespaces: s.cached,
+		Setup:      func(mgr manager.Manager) error { return w.SetupWithManager(mgr, s.setup...) },
 	}
 	if s.narrow {
 		config.Options = func(o manager.Options) manager.Options { return workflow.Narrow(o, w) }
 	}
-	s.operator = harness.Start(s.t, s.c, config)
+	s.StartOperator(config)
 }
 
 func (s *scene) stop() {
-	if s.operator != nil {
-		s.operator.Stop()
+	if s.Operator != nil {
+		s.Stop()
 	}
 }
 
 // rewrite stops the operator, and puts another graph in its code.
 func (s *scene) rewrite(notation string) {
 	s.stop()
-	s.graph = parseGraph(s.t, notation)
-}
-
-func (s *scene) must(err error) {
-	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	s.graph = parseGraph(s.T, notation)
 }
 
 // give changes the App's values by a list like "A=off B.name=x C=", or creates it with them.
 func (s *scene) give(values string) {
-	s.t.Helper()
+	s.T.Helper()
 	set := func() {
 		if s.app.Spec.Values == nil {
 			s.app.Spec.Values = map[string]string{}
@@ -169,35 +150,35 @@ func (s *scene) give(values string) {
 	}
 	if s.app.UID == "" {
 		set()
-		harness.Create(s.t, s.c, s.app)
+		harness.Create(s.T, s.Cluster, s.app)
 	} else {
-		harness.Edit(s.t, s.c, s.app, set)
+		s.Edit(s.app, set)
 	}
 }
 
 // forgetApp makes the next give create a new App of the same name.
 func (s *scene) forgetApp() {
-	s.app = &App{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: s.app.Name}}
+	s.app = &App{ObjectMeta: s.Meta(s.app.Name)}
 }
 
 // converge starts the operator, and waits for the App to be ready with the given values.
 func (s *scene) converge(values string) {
-	s.t.Helper()
+	s.T.Helper()
 	s.start()
 	s.give(values)
 	if !s.managed && !s.pass().Ready {
-		s.t.Fatalf("the first pass is not ready: %s", s.result.Message())
+		s.T.Fatalf("the first pass is not ready: %s", s.result.Message())
 	}
-	harness.AwaitReady(s.t, s.c, s.app)
+	s.AwaitReady(s.app)
 	s.reset()
 }
 
 func (s *scene) pass() workflow.Result {
-	s.t.Helper()
-	s.must(s.c.Client.Get(s.t.Context(), client.ObjectKeyFromObject(s.app), s.app))
+	s.T.Helper()
+	harness.Read(s.Fixture, s.app)
 	var err error
-	s.result, err = s.reconciler.Run(s.t.Context(), s.app)
-	s.must(err)
+	s.result, err = s.reconciler.Run(s.T.Context(), s.app)
+	s.Must(err)
 	return s.result
 }
 
@@ -221,7 +202,7 @@ type outcome struct {
 
 // then checks the outcome of one pass, or waits for it under a manager, which must then do no more.
 func (s *scene) then(want outcome) {
-	s.t.Helper()
+	s.T.Helper()
 	order := want.Order
 	want.Order = ""
 	check := func(ctx context.Context) error {
@@ -232,29 +213,29 @@ func (s *scene) then(want outcome) {
 		return err
 	}
 	if s.managed {
-		cluster.Eventually(s.t, "the outcome", check)
+		s.Await("the outcome", check)
 		if !want.Released {
-			cluster.Eventually(s.t, "a pass since the start", func(context.Context) error {
-				if _, ended := s.operator.Passes(); ended == 0 {
+			s.Await("a pass since the start", func(context.Context) error {
+				if _, ended := s.Passes(); ended == 0 {
 					return errors.New("none has ended")
 				}
 				return nil
 			})
 		}
-		s.operator.Settle()
+		s.Settle()
 	} else if result := s.pass(); !want.Released {
 		ready := want.Message == "" || strings.HasPrefix(want.Message, "Ready, ")
 		if statesOf(result) != want.States || result.Ready != ready || (result.Err() != nil) != strings.Contains(want.States, "=Failed") {
-			s.t.Errorf("the result is %q, ready %t, error %v; want %q, ready %t", statesOf(result), result.Ready, result.Err(), want.States, ready)
+			s.T.Errorf("the result is %q, ready %t, error %v; want %q, ready %t", statesOf(result), result.Ready, result.Err(), want.States, ready)
 		}
 	}
-	s.must(check(s.t.Context()))
+	s.Must(check(s.T.Context()))
 	s.checkOrder(s.reset(), order)
 }
 
 func (s *scene) observe(ctx context.Context) (got outcome, _ error) {
 	var configMaps corev1.ConfigMapList
-	if err := s.c.Client.List(ctx, &configMaps, client.InNamespace(s.namespace)); err != nil {
+	if err := s.Client.List(ctx, &configMaps, client.InNamespace(s.Namespace)); err != nil {
 		return got, err
 	}
 	var exist []string
@@ -270,7 +251,7 @@ func (s *scene) observe(ctx context.Context) (got outcome, _ error) {
 	got.Applied, got.Deleted, got.Exist = sorted(written[false]), sorted(written[true]), sorted(exist)
 
 	app := &App{}
-	if err := s.c.Client.Get(ctx, client.ObjectKeyFromObject(s.app), app); err != nil {
+	if err := s.Client.Get(ctx, client.ObjectKeyFromObject(s.app), app); err != nil {
 		got.Released = true
 		return got, client.IgnoreNotFound(err)
 	}
@@ -280,7 +261,7 @@ func (s *scene) observe(ctx context.Context) (got outcome, _ error) {
 	}
 	got.States = app.Status.Values["states"]
 	if ready.Message != "All dependents are ready" {
-		got.Message = strings.ReplaceAll(ready.Message, s.namespace+"/", "")
+		got.Message = strings.ReplaceAll(ready.Message, s.Namespace+"/", "")
 	}
 	if saysReady := got.Message == "" || strings.HasPrefix(got.Message, "Ready, "); saysReady != (ready.Status == metav1.ConditionTrue) {
 		return got, fmt.Errorf("the condition contradicts itself: %+v", ready)
@@ -293,7 +274,7 @@ func sorted(names []string) string {
 }
 
 func (s *scene) checkOrder(journal []write, order string) {
-	s.t.Helper()
+	s.T.Helper()
 	byName := map[string]write{}
 	for _, w := range journal {
 		byName[w.name] = w
@@ -302,7 +283,7 @@ func (s *scene) checkOrder(journal []write, order string) {
 		names := strings.Split(chain, "<")
 		for i := range names[1:] {
 			if first, next := byName[names[i]], byName[names[i+1]]; first.ended == 0 || first.ended > next.began {
-				s.t.Errorf("%s did not end before %s began: %v", names[i], names[i+1], journal)
+				s.T.Errorf("%s did not end before %s began: %v", names[i], names[i+1], journal)
 			}
 		}
 	}
@@ -310,7 +291,7 @@ func (s *scene) checkOrder(journal []write, order string) {
 
 // refuse fails the requests of one verb for one object, until it is lifted.
 func (s *scene) refuse(verb, name string) (lift func()) {
-	return s.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	return s.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Verb == verb && r.Name == name {
 			return apierrors.NewBadRequest("refused")
 		}
@@ -327,75 +308,47 @@ func (s *scene) linger(name string) {
 func (s *scene) letGo(name string) { s.edit(name, func(c *corev1.ConfigMap) { c.Finalizers = nil }) }
 
 func (s *scene) edit(name string, change func(*corev1.ConfigMap)) {
-	s.t.Helper()
-	obj := configMap(s.namespace, name)
-	harness.Edit(s.t, s.c, obj, func() { change(obj) })
+	s.T.Helper()
+	obj := configMap(s.Namespace, name)
+	s.Edit(obj, func() { change(obj) })
 }
 
 // live reads a ConfigMap.
 func (s *scene) live(name string) *corev1.ConfigMap {
-	s.t.Helper()
+	s.T.Helper()
 	return read(s, name, &corev1.ConfigMap{})
 }
 
 func read[T client.Object](s *scene, name string, into T) T {
-	s.t.Helper()
-	s.must(s.c.Client.Get(s.t.Context(), client.ObjectKey{Namespace: s.namespace, Name: name}, into))
-	return into
-}
-
-func (s *scene) create(obj client.Object) {
-	s.t.Helper()
-	s.must(s.c.Client.Create(s.t.Context(), obj, client.FieldOwner("other")))
-}
-
-func (s *scene) remove(obj client.Object, options ...client.DeleteOption) {
-	s.t.Helper()
-	s.must(s.c.Client.Delete(s.t.Context(), obj, options...))
+	s.T.Helper()
+	into.SetNamespace(s.Namespace)
+	into.SetName(name)
+	return harness.Read(s.Fixture, into)
 }
 
 // deleteAndCollect deletes the App. It returns once that is gone, and the garbage collector has noticed.
 func (s *scene) deleteAndCollect(options ...client.DeleteOption) {
-	s.t.Helper()
-	canary := configMap(s.namespace, "canary")
+	s.T.Helper()
+	canary := configMap(s.Namespace, "canary")
 	canary.OwnerReferences = []metav1.OwnerReference{{APIVersion: workload.GroupVersion.String(), Kind: "App", Name: s.app.Name, UID: s.app.UID}}
-	s.create(canary)
-	s.remove(s.app, options...)
-	harness.AwaitGone(s.t, s.c, s.app, canary)
+	s.Create(canary)
+	s.Delete(s.app, options...)
+	s.AwaitGone(s.app, canary)
 }
 
 // keeps returns a check that a ConfigMap is still the object that it is now.
 func (s *scene) keeps(name string) (check func()) {
-	s.t.Helper()
+	s.T.Helper()
 	uid := s.live(name).UID
 	return func() {
-		s.t.Helper()
+		s.T.Helper()
 		equal(s, "the UID of "+name, s.live(name).UID, uid)
 	}
 }
 
 func equal[T any](s *scene, what string, got, want T) {
-	s.t.Helper()
+	s.T.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
-		s.t.Errorf("%s (-want +got):\n%s", what, diff)
+		s.T.Errorf("%s (-want +got):\n%s", what, diff)
 	}
-}
-
-// awaitEvent waits for an Event about an object, with the given reason and text in its note.
-func (s *scene) awaitEvent(about types.UID, reason, text string) {
-	s.t.Helper()
-	cluster.Eventually(s.t, "the Event "+reason, func(ctx context.Context) error {
-		var events eventsv1.EventList
-		if err := s.c.Client.List(ctx, &events, client.MatchingFields{"regarding.uid": string(about)}); err != nil {
-			return err
-		}
-		var seen []string
-		for _, e := range events.Items {
-			if e.Reason == reason && strings.Contains(e.Note, text) {
-				return nil
-			}
-			seen = append(seen, e.Reason+": "+e.Note)
-		}
-		return fmt.Errorf("none says %q: %q", text, seen)
-	})
 }

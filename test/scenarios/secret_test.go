@@ -10,12 +10,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/test/harness"
 )
 
 func secret(namespace, name, password string) *corev1.Secret {
@@ -23,7 +20,7 @@ func secret(namespace, name, password string) *corev1.Secret {
 }
 
 func (s *scene) password(name string) string {
-	s.t.Helper()
+	s.T.Helper()
 	return string(read(s, name, &corev1.Secret{}).Data["password"])
 }
 
@@ -52,14 +49,14 @@ func TestGeneratedPasswords(t *testing.T) {
 		once(s)
 		s.converge("")
 		backup := read(s, "a", &corev1.Secret{})
-		s.remove(backup)
+		s.Delete(backup)
 		vanished := outcome{States: "A=Failed", Message: `A: Secret a: it has vanished, and is created only once; restore it, ` +
-			`or remove "A" from the primary's annotation state.espalier.dev/` + s.namespace}
+			`or remove "A" from the primary's annotation state.espalier.dev/` + s.Namespace}
 		s.then(vanished)
 		s.start()
 		s.then(vanished)
 		backup.ResourceVersion, backup.UID = "", ""
-		s.create(backup)
+		s.Create(backup)
 		s.then(outcome{})
 	})
 
@@ -75,7 +72,7 @@ func TestGeneratedPasswords(t *testing.T) {
 	bothWays(t, "Regenerate brings it back", "A", func(s *scene) {
 		once(s).Regenerate = true
 		s.converge("")
-		s.remove(secret(s.namespace, "a", ""))
+		s.Delete(secret(s.Namespace, "a", ""))
 		s.then(outcome{Applied: "a"})
 	})
 
@@ -123,29 +120,27 @@ func TestSecretValuesStayHidden(t *testing.T) {
 			}
 			return configMap("", "b"), nil
 		}
-		s.create(secret(s.namespace, "theirs", theirs))
+		s.Create(secret(s.Namespace, "theirs", theirs))
 		s.converge("")
 
-		edited := secret(s.namespace, "ours", "")
-		harness.Edit(s.t, s.c, edited, func() { edited.StringData = map[string]string{"password": tampered} })
+		edited := secret(s.Namespace, "ours", "")
+		s.Edit(edited, func() { edited.StringData = map[string]string{"password": tampered} })
 		s.then(outcome{Applied: "ours", Exist: "b"})
 		equal(s, "the repaired password", s.password("ours"), ours)
-		s.awaitEvent(s.app.UID, "DriftRepaired", "password")
+		s.AwaitEvent(s.app, "DriftRepaired", "password")
 
 		var shown []any
 		for _, way := range []string{"errs", "escapes", "waits", "panics", "invalid"} {
 			s.give("B=" + way)
-			shown = append(shown, harness.AwaitUnready(s.t, s.c, s.app, "[hidden]"))
+			shown = append(shown, s.AwaitUnready(s.app, "[hidden]"))
 		}
-		s.awaitEvent(s.app.UID, "Failed", "denied: [hidden]")
-		var events eventsv1.EventList
-		s.must(s.c.Client.List(s.t.Context(), &events, client.InNamespace(s.namespace)))
-		text, err := json.Marshal(append(shown, events, s.app, read(s, "ours", &corev1.Secret{}).ObjectMeta, s.operator.Logs()))
-		s.must(err)
+		s.AwaitEvent(s.app, "Failed", "denied: [hidden]")
+		text, err := json.Marshal(append(shown, s.Events(), s.app, read(s, "ours", &corev1.Secret{}).ObjectMeta, s.Logs()))
+		s.Must(err)
 		for _, value := range []string{theirs, ours, tampered} {
 			for _, form := range []string{value, url.QueryEscape(value), url.User(value).String(), base64.StdEncoding.EncodeToString([]byte(value))} {
 				if i := strings.Index(string(text), form); i >= 0 {
-					s.t.Errorf("%s is shown, after: %s", form, text[max(0, i-200):i])
+					s.T.Errorf("%s is shown, after: %s", form, text[max(0, i-200):i])
 				}
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -15,7 +14,7 @@ func TestKindsThatComeAndGo(t *testing.T) {
 	t.Parallel()
 	// gadget makes A an object of a kind that is the scene's alone, and not served yet.
 	gadget := func(s *scene) (definition func() *apiextensionsv1.CustomResourceDefinition, notServed string) {
-		kind := schema.GroupVersionKind{Group: s.namespace + ".example.com", Version: "v1", Kind: "Gadget"}
+		kind := schema.GroupVersionKind{Group: s.Namespace + ".example.com", Version: "v1", Kind: "Gadget"}
 		a := customObject(kind, "a")
 		a.Ready = func(*Scope, *App, *unstructured.Unstructured) error { return nil }
 		a.Optional = func(app *App) bool { return flagged(app, "A", "optional") }
@@ -24,13 +23,13 @@ func TestKindsThatComeAndGo(t *testing.T) {
 		return func() *apiextensionsv1.CustomResourceDefinition { return workload.CRD(kind) }, "Gadget of " + kind.GroupVersion().String() + " is not available: the API server does not serve it"
 	}
 	uninstall := func(s *scene, crd *apiextensionsv1.CustomResourceDefinition) {
-		s.remove(crd)
-		harness.AwaitGone(s.t, s.c, crd)
+		s.Delete(crd)
+		s.AwaitGone(crd)
 	}
 
 	underManager(t, "24 an optional kind that goes takes no descendant with it", "A>B", func(s *scene) {
 		crd, notServed := gadget(s)
-		s.create(crd())
+		s.Create(crd())
 		s.converge("A=optional")
 		defer s.keeps("b")()
 		uninstall(s, crd())
@@ -46,12 +45,12 @@ func TestKindsThatComeAndGo(t *testing.T) {
 		s.start()
 		s.give("")
 		s.then(waiting)
-		s.create(crd())
+		s.Create(crd())
 		s.then(outcome{Applied: "a b", Exist: "b c", Order: "a<b"})
 		uninstall(s, crd())
 		waiting.Applied, waiting.Exist = "", "b c"
 		s.then(waiting)
-		s.create(crd())
+		s.Create(crd())
 		s.then(outcome{Applied: "a", Exist: "b c"})
 	})
 

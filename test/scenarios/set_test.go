@@ -31,11 +31,11 @@ func TestSets(t *testing.T) {
 	bothWays(t, "33 only the difference is written", "S", func(s *scene) {
 		s.set()
 		s.converge("items=a,b,c")
-		s.proxy.Reset()
+		s.Proxy.Reset()
 		s.give("items=a,c,d")
 		s.then(outcome{Applied: "d", Deleted: "b", Exist: "a c d"})
-		if sent := s.proxy.Requests().Where(func(r proxy.Request) bool { return r.Name == "a" || r.Name == "c" }); len(sent) > 0 {
-			s.t.Errorf("the unchanged items got %v", sent)
+		if sent := s.Proxy.Requests().Where(func(r proxy.Request) bool { return r.Name == "a" || r.Name == "c" }); len(sent) > 0 {
+			s.T.Errorf("the unchanged items got %v", sent)
 		}
 		s.give("items=")
 		s.then(outcome{Deleted: "a c d"})
@@ -79,7 +79,7 @@ func TestSets(t *testing.T) {
 		s.beforeDesired("A", func(scope *Scope) error { a.send(); return b.await(scope) })
 		s.beforeDesired("B", func(scope *Scope) error { b.send(); return a.await(scope) })
 		s.start()
-		s.operator.AwaitPass(func() { s.give("A.name=x B.name=x") })
+		s.AwaitPass(func() { s.give("A.name=x B.name=x") })
 		winner, loser := "A", "B"
 		if s.called("A.Ready") == 0 {
 			winner, loser = loser, winner

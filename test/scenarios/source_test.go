@@ -28,12 +28,12 @@ func TestReferences(t *testing.T) {
 			s.start()
 			s.give("")
 			s.then(missing)
-			s.create(configMap(s.namespace, "r", "value", "1"))
+			s.Create(configMap(s.Namespace, "r", "value", "1"))
 			s.then(outcome{Applied: "a", Exist: "a r"})
 			s.edit("r", func(c *corev1.ConfigMap) { c.Data["value"] = "2" })
 			s.then(outcome{Applied: "a", Exist: "a r"})
 			equal(s, "the copy", s.live("a").Data["copy"], "2")
-			s.remove(s.live("r"))
+			s.Delete(s.live("r"))
 			missing.Exist = "a"
 			s.then(missing)
 		})
@@ -43,7 +43,7 @@ func TestReferences(t *testing.T) {
 		ref := refTo("r")
 		s.nodes["R"], ref.Optional = ref, func(*App) bool { return true }
 		s.converge("")
-		s.create(configMap(s.namespace, "r"))
+		s.Create(configMap(s.Namespace, "r"))
 		s.then(outcome{Applied: "a", Exist: "a r"})
 		equal(s, "what A found", s.live("a").Data["R"], "r")
 	})
@@ -69,15 +69,15 @@ func TestReferences(t *testing.T) {
 			return configMap("", "a", "members", members), nil
 		}
 		wantMembers := func(want string) {
-			s.t.Helper()
+			s.T.Helper()
 			s.then(outcome{Applied: "a", Exist: "a x y"})
 			equal(s, "the members", s.live("a").Data["members"], want)
 		}
-		s.create(labelled(configMap(s.namespace, "x"), "cold"))
+		s.Create(labelled(configMap(s.Namespace, "x"), "cold"))
 		s.start()
 		s.give("pool=hot")
 		s.then(outcome{Exist: "x", States: "R=Waiting A=Blocked(R)", Message: "R: the pool is empty; A: blocked by R"})
-		s.create(labelled(configMap(s.namespace, "y"), "hot"))
+		s.Create(labelled(configMap(s.Namespace, "y"), "hot"))
 		wantMembers("y")
 		s.edit("x", func(c *corev1.ConfigMap) { labelled(c, "hot") })
 		wantMembers("xy")
@@ -89,27 +89,27 @@ func TestReferences(t *testing.T) {
 
 	underManager(t, "an object that nothing refers to starts no pass", "R", func(s *scene) {
 		s.nodes["R"] = refTo("r")
-		s.create(configMap(s.namespace, "r"))
+		s.Create(configMap(s.Namespace, "r"))
 		s.converge("")
 		s.then(outcome{Exist: "r"})
-		before, _ := s.operator.Passes()
-		s.create(configMap(s.namespace, "unrelated"))
+		before, _ := s.Passes()
+		s.Create(configMap(s.Namespace, "unrelated"))
 		s.then(outcome{Exist: "r unrelated"})
-		after, _ := s.operator.Passes()
+		after, _ := s.Passes()
 		equal(s, "the number of passes", after, before)
 	})
 
 	underManager(t, "a named Source is shared, and sees only what it selects", "X; Y", func(s *scene) {
-		source := &eventsource.Source{Name: "hot", Labels: labels.SelectorFromSet(labels.Set{"pool": "hot"}), Namespaces: []string{s.namespace}}
+		source := &eventsource.Source{Name: "hot", Labels: labels.SelectorFromSet(labels.Set{"pool": "hot"}), Namespaces: []string{s.Namespace}}
 		x, y := refTo("x"), refTo("y")
 		s.nodes["X"], s.nodes["Y"], x.Source, y.Source = x, y, source, source
-		s.create(labelled(configMap(s.namespace, "x"), "hot"))
-		s.create(configMap(s.namespace, "y"))
+		s.Create(labelled(configMap(s.Namespace, "x"), "hot"))
+		s.Create(configMap(s.Namespace, "y"))
 		s.start()
 		s.give("")
 		s.then(outcome{Exist: "x y", States: "Y=Waiting", Message: "Y: ConfigMap y does not exist"})
 		s.edit("y", func(c *corev1.ConfigMap) { labelled(c, "hot") })
 		s.then(outcome{Exist: "x y"})
-		equal(s, "the watches of ConfigMaps", s.proxy.OpenWatches()["configmaps"], 1)
+		equal(s, "the watches of ConfigMaps", s.Proxy.OpenWatches()["configmaps"], 1)
 	})
 }

@@ -6,9 +6,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/espalier/espalier/test/harness"
 )
 
 func TestSwitchingOff(t *testing.T) {
@@ -81,7 +78,7 @@ func TestSwitchingOff(t *testing.T) {
 	bothWays(t, "a terminating object is created again once it has gone", "A>B", func(s *scene) {
 		s.converge("")
 		s.linger("a")
-		s.remove(s.live("a"))
+		s.Delete(s.live("a"))
 		s.then(outcome{Exist: "a b", States: "A=Waiting B=Blocked(A)",
 			Message: "A: ConfigMap a: it is terminating, held by " + pin + "; B: blocked by A"})
 		s.letGo("a")
@@ -109,7 +106,7 @@ func TestSwitchingOff(t *testing.T) {
 	underManager(t, "26 a switch is each primary's own", "A", func(s *scene) {
 		s.converge("rev=1")
 		first := s.app
-		s.app = &App{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "second"}}
+		s.app = &App{ObjectMeta: s.Meta("second")}
 		s.give("A.name=second")
 		s.then(outcome{Applied: "second", Exist: "a second"})
 		s.give("A=off")
@@ -119,18 +116,18 @@ func TestSwitchingOff(t *testing.T) {
 		s.edit("a", func(c *corev1.ConfigMap) { c.Data["rev"] = "edited" })
 		s.then(outcome{Applied: "a", Exist: "a"})
 		equal(s, "the repaired value", s.live("a").Data["rev"], "1")
-		s.awaitEvent(first.UID, "DriftRepaired", "rev")
+		s.AwaitEvent(first, "DriftRepaired", "rev")
 	})
 
 	underManager(t, "a paused primary is left alone, and can be deleted", "A>B", func(s *scene) {
 		s.object("A").Retain = retainOf("A")
 		s.converge("")
-		harness.Edit(s.t, s.c, s.app, func() { s.app.Annotations = map[string]string{"espalier.dev/paused": "true"} })
+		s.Edit(s.app, func() { s.app.Annotations = map[string]string{"espalier.dev/paused": "true"} })
 		s.then(outcome{Exist: "a b", States: "A=Held B=Held", Message: "Ready, with changes held for A, B"})
 		s.edit("a", func(c *corev1.ConfigMap) { c.Data["rev"] = "edited" })
 		s.give("rev=2 B=off")
 		s.then(outcome{Exist: "a b", States: "A=Held B=Held", Message: "B: held; to be removed"})
-		s.remove(s.app)
-		harness.AwaitGone(s.t, s.c, s.app, configMap(s.namespace, "a"), configMap(s.namespace, "b"))
+		s.Delete(s.app)
+		s.AwaitGone(s.app, configMap(s.Namespace, "a"), configMap(s.Namespace, "b"))
 	})
 }

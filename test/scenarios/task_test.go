@@ -15,7 +15,6 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow"
 	"github.com/espalier/espalier/workflow/schedule"
 )
@@ -44,9 +43,9 @@ func (s *scene) task() *dependent.Task[*App] {
 }
 
 func (s *scene) wantProgress(task *dependent.Task[*App], want dependent.Progress) {
-	s.t.Helper()
+	s.T.Helper()
 	got, err := task.Progress(read(s, "app", &App{}))
-	s.must(err)
+	s.Must(err)
 	equal(s, "the progress", got, want)
 }
 
@@ -81,7 +80,7 @@ func TestTasks(t *testing.T) {
 		for _, function := range []string{"A.Desired", "A.Ready", "B.Desired", "B.Ready"} {
 			s.wantCalls(function, 1)
 		}
-		equal(s, "the requests for ConfigMaps", len(s.proxy.Requests().Counted().For("configmaps")), 2)
+		equal(s, "the requests for ConfigMaps", len(s.Proxy.Requests().Counted().For("configmaps")), 2)
 	})
 
 	bothWays(t, "39 an abandoned key is undone", "T", func(s *scene) {
@@ -132,8 +131,8 @@ func TestTaskJobs(t *testing.T) {
 	}
 	// awaitJob returns the one Job that the operator has created.
 	awaitJob := func(s *scene) *batchv1.Job {
-		created := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace}}
-		cluster.Eventually(s.t, "a Job is created", func(context.Context) error {
+		created := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace}}
+		s.Await("a Job is created", func(context.Context) error {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if len(s.journal) == 0 {
@@ -145,10 +144,10 @@ func TestTaskJobs(t *testing.T) {
 		return created
 	}
 	wantOneCreate := func(s *scene) {
-		s.t.Helper()
-		s.operator.Settle()
+		s.T.Helper()
+		s.Settle()
 		creates := 0
-		for _, r := range s.proxy.Requests().For("jobs").Writes() {
+		for _, r := range s.Proxy.Requests().For("jobs").Writes() {
 			if r.Code == 201 {
 				creates++
 			}
@@ -161,10 +160,10 @@ func TestTaskJobs(t *testing.T) {
 		s.start()
 		s.give("key=1")
 		created := awaitJob(s)
-		harness.AwaitReady(s.t, s.c, s.app)
+		s.AwaitReady(s.app)
 		s.reset()
-		harness.Edit(s.t, s.c, created, func() { created.Spec.TTLSecondsAfterFinished = new(int32(0)) })
-		harness.AwaitGone(s.t, s.c, created)
+		s.Edit(created, func() { created.Spec.TTLSecondsAfterFinished = new(int32(0)) })
+		s.AwaitGone(created)
 		s.then(outcome{})
 		s.start()
 		s.then(outcome{})
@@ -173,21 +172,21 @@ func TestTaskJobs(t *testing.T) {
 
 	underManager(t, "40 nor is one with a TTL of zero that succeeds while the operator is down", "T", func(s *scene) {
 		jobTask(s, new(int32(0)))
-		s.c.Node.Plan(s.namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodUnready} })
+		s.Cluster.Node.Plan(s.Namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodUnready} })
 		s.start()
 		s.give("key=1")
 		created := awaitJob(s)
-		harness.AwaitUnready(s.t, s.c, s.app, "it has not completed")
+		s.AwaitUnready(s.app, "it has not completed")
 		s.stop()
-		s.c.Node.Plan(s.namespace, nil)
-		cluster.Eventually(s.t, "the Job ends", func(ctx context.Context) error {
-			if err := s.c.Client.Get(ctx, client.ObjectKeyFromObject(created), created); err != nil || created.Status.CompletionTime != nil {
+		s.Cluster.Node.Plan(s.Namespace, nil)
+		s.Await("the Job ends", func(ctx context.Context) error {
+			if err := s.Client.Get(ctx, client.ObjectKeyFromObject(created), created); err != nil || created.Status.CompletionTime != nil {
 				return client.IgnoreNotFound(err)
 			}
 			return fmt.Errorf("its status is %+v", created.Status)
 		})
 		s.start()
-		harness.AwaitReady(s.t, s.c, s.app)
+		s.AwaitReady(s.app)
 		wantOneCreate(s)
 	})
 
@@ -196,13 +195,13 @@ func TestTaskJobs(t *testing.T) {
 		s.start()
 		s.give("key=1")
 		first := awaitJob(s)
-		harness.AwaitReady(s.t, s.c, s.app)
+		s.AwaitReady(s.app)
 		s.give("key=2")
-		harness.AwaitReady(s.t, s.c, s.app)
-		harness.AwaitGone(s.t, s.c, first)
-		cluster.Eventually(s.t, "only the second Job's pod is left", func(ctx context.Context) error {
+		s.AwaitReady(s.app)
+		s.AwaitGone(first)
+		s.Await("only the second Job's pod is left", func(ctx context.Context) error {
 			var pods corev1.PodList
-			if err := s.c.Client.List(ctx, &pods, client.InNamespace(s.namespace)); err != nil {
+			if err := s.Client.List(ctx, &pods, client.InNamespace(s.Namespace)); err != nil {
 				return err
 			}
 			if len(pods.Items) != 1 || strings.HasPrefix(pods.Items[0].Name, first.Name) {
