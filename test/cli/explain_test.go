@@ -18,7 +18,7 @@ import (
 
 // actAsViewer makes the user one who can read all but Secrets, and write nothing.
 func (s *site) actAsViewer() {
-	s.actAs(s.User(s.t, rbacv1.PolicyRule{
+	s.actAs(s.Cluster.User(s.T, rbacv1.PolicyRule{
 		APIGroups: []string{"*"}, Verbs: []string{"get", "list"},
 		Resources: strings.Fields("applications configmaps services serviceaccounts pods events deployments jobs persistentvolumeclaims"),
 	}))
@@ -26,27 +26,27 @@ func (s *site) actAsViewer() {
 
 // explain waits for the explanation to have the first part, and checks it for the others.
 func (s *site) explain(parts ...string) (o output) {
-	s.t.Helper()
-	cluster.Eventually(s.t, "explain says "+parts[0], func(context.Context) error {
+	s.T.Helper()
+	s.Await("explain says "+parts[0], func(context.Context) error {
 		if o = s.run("", "explain", "web"); !strings.Contains(o.stdout, parts[0]) {
 			return errors.New(o.String())
 		}
 		return nil
 	})
-	if sent := s.proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun }); len(sent) > 0 {
-		s.t.Errorf("explain must only read; it sent %v", sent)
+	if sent := s.Proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun }); len(sent) > 0 {
+		s.T.Errorf("explain must only read; it sent %v", sent)
 	}
 	return o.want(0, parts...)
 }
 
 func TestExplainFollowsTheChainIntoThePods(t *testing.T) {
 	s := newSite(t, busy)
-	s.Node.Plan(s.namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodFailing} })
-	harness.Run(t, s.Cluster, s.namespace, s.w)
+	s.Cluster.Node.Plan(s.Namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodFailing} })
+	harness.Run(t, s.Cluster, s.Namespace, s.w)
 	a := s.create("web", nil)
-	harness.AwaitUnready(t, s.Cluster, a, "Web.Server")
+	s.AwaitUnready(a, "Web.Server")
 	cause := []string{
-		"container main: CrashLoopBackOff", "App " + s.namespace + "/web is not ready.", "Web.Server is Waiting",
+		"container main: CrashLoopBackOff", "App " + s.Namespace + "/web is not ready.", "Web.Server is Waiting",
 		"Pod web-server-", "Notice waits for Schema, which waits for Web.Server",
 	}
 	s.explain(cause...).without("he operator", "Schema is")
@@ -58,18 +58,18 @@ func TestExplainFollowsTheChainIntoThePods(t *testing.T) {
 	s.explain(append(cause, "Password could not be checked from here")...).without("Password has Failed", "Admin has Failed", "Config is", "Web.Address waits")
 	s.run("", "plan", "web").want(2, "forbidden")
 
-	s.Node.Plan(s.namespace, nil)
-	harness.AwaitReady(t, s.Cluster, a)
+	s.Cluster.Node.Plan(s.Namespace, nil)
+	s.AwaitReady(a)
 	s.explain("/web is ready.")
 }
 
 func TestExplainTakesTheOperatorsWordForWhatItDoesNotRun(t *testing.T) {
 	s := newSite(t, busy)
-	operator := harness.Run(t, s.Cluster, s.namespace, s.w)
+	operator := harness.Run(t, s.Cluster, s.Namespace, s.w)
 	a := s.create("web", map[string]string{"pages": "a", "schema": "table 3; of 7: locked", "gate": "still in use"})
-	harness.AwaitUnready(t, s.Cluster, a, "locked")
-	harness.Edit(t, s.Cluster, a, func() { a.Spec.Values["pages"] = "" })
-	harness.AwaitUnready(t, s.Cluster, a, "locked", "still in use")
+	s.AwaitUnready(a, "locked")
+	s.Edit(a, func() { a.Spec.Values["pages"] = "" })
+	s.AwaitUnready(a, "locked", "still in use")
 	operator.Stop()
 	effects := s.world.effects.Load()
 	s.explain("Schema is Waiting, says the operator: table 3; of 7: locked\n  Notice waits for Schema\n", "/web-a: still in use\n").without("undone")
@@ -78,16 +78,16 @@ func TestExplainTakesTheOperatorsWordForWhatItDoesNotRun(t *testing.T) {
 	}
 
 	operator.Start()
-	must(t, s.Client.Delete(t.Context(), a))
+	harness.Must(t, s.Client.Delete(t.Context(), a))
 	s.explain("It is being deleted", "espalier.dev/shop")
 	s.explain("Pages is Removing, says the operator", "still in use")
 }
 
 func TestExplainShowsARefusedWrite(t *testing.T) {
 	s := newSite(t, busy)
-	s.Mutate(t, s.namespace, schema.GroupResource{Resource: "services"}, func(*unstructured.Unstructured) error { return errors.New("no Services here") })
-	harness.Run(t, s.Cluster, s.namespace, s.w)
-	harness.AwaitUnready(t, s.Cluster, s.create("web", nil), "no Services here")
+	s.Cluster.Mutate(t, s.Namespace, schema.GroupResource{Resource: "services"}, func(*unstructured.Unstructured) error { return errors.New("no Services here") })
+	harness.Run(t, s.Cluster, s.Namespace, s.w)
+	s.AwaitUnready(s.create("web", nil), "no Services here")
 	s.explain("Web.Address has Failed, says the operator", "no Services here", "work undone: create Service")
 }
 
@@ -98,12 +98,12 @@ func TestExplainSaysWhenTheOperatorIsBehind(t *testing.T) {
 
 	s.converged(a)
 	s.explain("is ready.").without("The operator", "condition")
-	must(t, s.Client.Delete(t.Context(), &corev1.Service{ObjectMeta: s.meta("web-http")}))
-	s.explain("work undone: create Service "+s.namespace+"/web-http.", "is not ready", "condition is still True")
+	harness.Must(t, s.Client.Delete(t.Context(), &corev1.Service{ObjectMeta: s.Meta("web-http")}))
+	s.explain("work undone: create Service "+s.Namespace+"/web-http.", "is not ready", "condition is still True")
 
-	harness.Edit(t, s.Cluster, a, func() { a.Spec.Version = "2.0" })
+	s.Edit(a, func() { a.Spec.Version = "2.0" })
 	s.explain("has not seen generation 2; its last report is for 1", "update Deployment")
 
-	must(t, s.Client.Delete(t.Context(), &corev1.Secret{ObjectMeta: s.meta("admin")}))
-	s.explain("Admin is Waiting: Secret "+s.namespace+"/admin does not exist", "which waits for Config, which waits for Admin")
+	harness.Must(t, s.Client.Delete(t.Context(), &corev1.Secret{ObjectMeta: s.Meta("admin")}))
+	s.explain("Admin is Waiting: Secret "+s.Namespace+"/admin does not exist", "which waits for Config, which waits for Admin")
 }

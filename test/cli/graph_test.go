@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow"
 )
 
@@ -73,7 +74,7 @@ func awkwardWorkflow(t testing.TB, text string) *workflow.Workflow[*app] {
 	b.Add("Config", config("config"))
 	b.Group("G"+text, workflow.Group[*app]{Condition: "Grouped"}).DependsOn(failing).Add("Member", config("member"))
 	w, err := b.Build()
-	must(t, err)
+	harness.Must(t, err)
 	return w
 }
 
@@ -138,7 +139,7 @@ func TestNamesAndMessagesStayTextOnTheTerminal(t *testing.T) {
 			}
 		}
 		var explanation workflow.Explanation
-		must(t, json.Unmarshal([]byte(outputs[len(outputs)-1].stdout), &explanation))
+		harness.Must(t, json.Unmarshal([]byte(outputs[len(outputs)-1].stdout), &explanation))
 		if got := explanation.Causes[0].Name; got != text {
 			t.Errorf("JSON gave %q for %q", got, text)
 		}

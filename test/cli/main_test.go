@@ -1,24 +1,19 @@
 package cli_test
 
 import (
-	"context"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
@@ -35,29 +30,13 @@ var (
 	crds   = os.DirFS("testdata/crds")
 
 	// Nothing changes on the still cluster between a plan and a pass.
-	still = &cluster.Shared{Options: cluster.Options{CRDPaths: []string{"testdata/crds"}, Scheme: scheme}}
-	busy  = &busyCluster{}
-)
-
-// busyCluster is a second shared cluster, with controllers and strict about owner references.
-type busyCluster struct {
-	once    sync.Once
-	started *cluster.Cluster
-	err     error
-}
-
-func (b *busyCluster) Get(t testing.TB) *cluster.Cluster {
-	if testing.Short() {
-		t.Skip("needs an API server")
-	}
-	b.once.Do(func() {
-		options := still.Options
-		options.Controllers, options.APIServerFlags = true, []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"}
-		b.started, b.err = cluster.Start(context.Background(), options)
+	still = harness.Share(cluster.Options{CRDPaths: []string{"testdata/crds"}, Scheme: scheme})
+	// The busy one has controllers, and is strict about owner references.
+	busy = harness.Share(cluster.Options{
+		CRDPaths: still.Options.CRDPaths, Scheme: scheme, Controllers: true,
+		APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"},
 	})
-	must(t, b.err)
-	return b.started
-}
+)
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asOperator) != "" {
@@ -70,13 +49,7 @@ func TestMain(m *testing.M) {
 	// A command that is given no kubeconfig must not find the developer's.
 	os.Setenv("KUBECONFIG", os.DevNull)
 	os.Unsetenv("KUBERNETES_SERVICE_HOST")
-	code := still.Run(m)
-	if busy.started != nil {
-		if err := busy.started.Stop(); err != nil {
-			log.Fatal(err)
-		}
-	}
-	os.Exit(code)
+	os.Exit(harness.Main(m, still, busy))
 }
 
 // output is what a command printed, and its exit code.
@@ -133,69 +106,43 @@ func (o output) without(parts ...string) output {
 func file(t testing.TB, name, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	harness.Must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// site is a shop in a namespace of its own, and a user at a terminal.
+// site is a shop in a namespace of its own, and a user at a terminal. The proxy is that user's.
 type site struct {
-	*cluster.Cluster
-	t          *testing.T
+	*harness.Fixture
 	w          *workflow.Workflow[*app]
 	world      *world
-	namespace  string
-	proxy      *proxy.Proxy // the commands', not an operator's
 	kubeconfig string
 }
 
-type sharedCluster interface {
-	Get(testing.TB) *cluster.Cluster
-}
-
-func newSite(t *testing.T, shared sharedCluster) *site {
+func newSite(t *testing.T, shared *harness.Shared) *site {
 	t.Parallel()
-	s := &site{Cluster: shared.Get(t), t: t}
+	s := &site{Fixture: harness.New(t, shared.Get(t)), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	s.w, s.world = newShop()
-	s.namespace = s.Namespace(t)
-	s.actAs(s.Config)
-	harness.Create(t, s.Cluster, &corev1.Secret{ObjectMeta: s.meta("admin"), StringData: map[string]string{"token": adminToken}})
+	s.Must(s.Proxy.WriteKubeconfig(s.kubeconfig))
+	s.Create(&corev1.Secret{ObjectMeta: s.Meta("admin"), StringData: map[string]string{"token": adminToken}})
 	return s
 }
 
-func (s *site) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: s.namespace, Name: name}
-}
-
 func (s *site) actAs(user *rest.Config) {
-	s.proxy, s.kubeconfig = startProxy(s.t, user), filepath.Join(s.t.TempDir(), "kubeconfig")
-	must(s.t, s.proxy.WriteKubeconfig(s.kubeconfig))
-}
-
-func startProxy(t *testing.T, user *rest.Config) *proxy.Proxy {
-	p, err := proxy.Start(user)
-	must(t, err)
-	t.Cleanup(p.Close)
-	return p
+	s.Proxy, s.kubeconfig = harness.StartProxy(s.T, user), filepath.Join(s.T.TempDir(), "kubeconfig")
+	s.Must(s.Proxy.WriteKubeconfig(s.kubeconfig))
 }
 
 func (s *site) create(name string, values map[string]string) *app {
-	return harness.Create(s.t, s.Cluster, &app{ObjectMeta: s.meta(name), Spec: workload.AppSpec{Replicas: 1, Values: values}})
+	return harness.Create(s.T, s.Cluster, &app{ObjectMeta: s.Meta(name), Spec: workload.AppSpec{Replicas: 1, Values: values}})
 }
 
 // run runs a command in the site's namespace. Whatever it is, it must write nothing and show no Secret.
 func (s *site) run(stdin string, args ...string) output {
-	s.t.Helper()
-	s.proxy.Reset()
-	o := run(s.t, s.w, stdin, append(args, "--kubeconfig", s.kubeconfig, "-n", s.namespace)...)
-	if sent := s.proxy.Requests(); len(sent.Writes()) > 0 {
-		s.t.Errorf("%v wrote:\n%v", args, sent.Writes())
+	s.T.Helper()
+	s.Proxy.Reset()
+	o := run(s.T, s.w, stdin, append(args, "--kubeconfig", s.kubeconfig, "-n", s.Namespace)...)
+	if sent := s.Proxy.Requests(); len(sent.Writes()) > 0 {
+		s.T.Errorf("%v wrote:\n%v", args, sent.Writes())
 	}
 	return o.without(secretSpellings...)
 }

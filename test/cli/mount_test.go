@@ -33,8 +33,8 @@ func TestMountLeavesTheOperatorItsFlags(t *testing.T) {
 func TestMountTakesTheKubeconfigOnEitherSide(t *testing.T) {
 	s := newSite(t, still)
 	s.create("web", nil)
-	binary(t, "--kubeconfig", s.kubeconfig, "plan", "-n", s.namespace).want(1, "to create").without("\x1b")
-	if o := binary(t, "plan", "--kubeconfig", s.kubeconfig, "-n", s.namespace).want(1); o.stderr != "" {
+	binary(t, "--kubeconfig", s.kubeconfig, "plan", "-n", s.Namespace).want(1, "to create").without("\x1b")
+	if o := binary(t, "plan", "--kubeconfig", s.kubeconfig, "-n", s.Namespace).want(1); o.stderr != "" {
 		t.Errorf("want nothing on standard error; got %s", o)
 	}
 }

@@ -82,8 +82,8 @@ type history struct {
 func newHistory(s *site, seed uint64, seen *sync.Map) *history {
 	h := &history{site: s, Rand: rand.New(rand.NewPCG(seed, 1)), seen: seen, graphSeed: seed, dropped: -1}
 	var err error
-	h.client, err = client.New(s.proxy.Config(), client.Options{Scheme: scheme})
-	must(s.t, err)
+	h.client, err = client.New(s.Proxy.Config(), client.Options{Scheme: scheme})
+	s.Must(err)
 	h.size, h.clock = 3+h.IntN(4), clocktesting.NewFakePassiveClock(time.Now())
 	h.primary = s.create("p", nil)
 	h.restart()
@@ -128,9 +128,9 @@ func (h *history) restart() {
 	}
 	var err error
 	h.w, err = b.Build()
-	must(h.t, err)
+	h.Must(err)
 	h.reconciler, err = h.w.ForClient(h.client, workflow.Clock(h.clock), workflow.ReapplyEvery(1000*time.Hour))
-	must(h.t, err)
+	h.Must(err)
 }
 
 // newRandomSet returns a dependent that the values "NAME.off", "NAME.name" and so on steer.
@@ -193,7 +193,7 @@ func (h *history) objects() map[string]*unstructured.Unstructured {
 	for _, kind := range ownedKinds {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(kind)
-		must(h.t, h.Client.List(h.t.Context(), list, client.InNamespace(h.namespace), client.HasLabels{"espalier.dev/workflow"}))
+		h.Must(h.Client.List(h.T.Context(), list, client.InNamespace(h.Namespace), client.HasLabels{"espalier.dev/workflow"}))
 		for i, obj := range list.Items {
 			objects[strings.ToLower(kind.Kind)+"s/"+obj.GetName()] = &list.Items[i]
 		}
@@ -202,12 +202,12 @@ func (h *history) objects() map[string]*unstructured.Unstructured {
 }
 
 func (h *history) patch(obj client.Object, patch string) {
-	must(h.t, client.IgnoreNotFound(h.Client.Patch(h.t.Context(), obj, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner("other"))))
+	h.Must(client.IgnoreNotFound(h.Client.Patch(h.T.Context(), obj, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner("other"))))
 }
 
 // change does one thing that users, other controllers or a new release might.
 func (h *history) change() {
-	ctx, objects := h.t.Context(), h.objects()
+	ctx, objects := h.T.Context(), h.objects()
 	var one *unstructured.Unstructured
 	if names := slices.Sorted(maps.Keys(objects)); len(names) > 0 {
 		one = objects[names[h.IntN(len(names))]]
@@ -216,27 +216,27 @@ func (h *history) change() {
 	case roll < 18 || one == nil:
 		keys := []string{"text", "text", "name", "name", "fixed", "fixed", "off", "off", "count", "retain", "hold"}
 		patch := fmt.Sprintf(`{"spec":{"values":{"n%d.%s":"%d"}}}`, h.IntN(h.size), keys[h.IntN(len(keys))], h.IntN(3))
-		h.t.Log("edit", patch)
+		h.T.Log("edit", patch)
 		h.patch(h.primary, patch)
 	case roll < 21:
-		h.t.Log("drift", one.GetName())
+		h.T.Log("drift", one.GetName())
 		h.patch(one, `{"metadata":{"annotations":{"text":"drifted"}}}`)
 	case roll < 23:
-		h.t.Log("delete", one.GetName())
-		must(h.t, h.Client.Delete(ctx, one))
+		h.T.Log("delete", one.GetName())
+		h.Must(h.Client.Delete(ctx, one))
 	case roll < 25 && one.GetDeletionTimestamp() == nil:
-		h.t.Log("hold back", one.GetName())
+		h.T.Log("hold back", one.GetName())
 		h.patch(one, `{"metadata":{"finalizers":["example.com/slow"]}}`)
 	case roll < 36:
-		h.t.Log("the controllers catch up")
+		h.T.Log("the controllers catch up")
 		h.catchUp(objects)
 	case roll < 38:
 		h.dropped = h.IntN(h.size+1) - 1
-		h.t.Log("a release without", h.dropped)
+		h.T.Log("a release without", h.dropped)
 		h.restart()
 	default:
-		h.t.Log("delete the primary")
-		must(h.t, client.IgnoreNotFound(h.Client.Delete(ctx, h.primary)))
+		h.T.Log("delete the primary")
+		h.Must(client.IgnoreNotFound(h.Client.Delete(ctx, h.primary)))
 	}
 }
 
@@ -247,9 +247,9 @@ func (h *history) catchUp(objects map[string]*unstructured.Unstructured) {
 		case obj.GetDeletionTimestamp() != nil:
 			h.patch(obj, `{"metadata":{"finalizers":null}}`)
 		case owner != nil && owner.UID != h.primary.UID:
-			must(h.t, h.Client.Delete(h.t.Context(), obj))
+			h.Must(h.Client.Delete(h.T.Context(), obj))
 		case obj.GetAPIVersion() == "apps/v1":
-			must(h.t, h.Client.Status().Patch(h.t.Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil,
+			h.Must(h.Client.Status().Patch(h.T.Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil,
 				`{"status":{"observedGeneration":%d,"replicas":1,"readyReplicas":1,"currentReplicas":1,"updatedReplicas":1,"availableReplicas":1,
 				"conditions":[{"type":"Available","status":"True"},{"type":"Progressing","status":"True","reason":"NewReplicaSetAvailable"}]}}`, obj.GetGeneration()))))
 		}
@@ -258,26 +258,26 @@ func (h *history) catchUp(objects map[string]*unstructured.Unstructured) {
 
 // compare plans, runs a pass, and checks the plan against what the server saw.
 func (h *history) compare() {
-	t, ctx := h.t, h.t.Context()
+	t, ctx := h.T, h.T.Context()
 	stored := &app{}
 	if err := h.Client.Get(ctx, client.ObjectKeyFromObject(h.primary), stored); client.IgnoreNotFound(err) != nil {
 		t.Fatal(err)
 	} else if err != nil {
-		stored = harness.Create(t, h.Cluster, &app{ObjectMeta: h.meta("p"), Spec: workload.AppSpec{Values: h.primary.Spec.Values}})
+		stored = harness.Create(t, h.Cluster, &app{ObjectMeta: h.Meta("p"), Spec: workload.AppSpec{Values: h.primary.Spec.Values}})
 	}
 	h.primary = stored
 	h.clock.SetTime(h.clock.Now().Add(time.Hour)) // past every backoff
 	before := h.objects()
 
-	h.proxy.Reset()
+	h.Proxy.Reset()
 	plan, err := h.w.Plan(ctx, h.client, stored)
-	must(t, err)
-	if writes := h.proxy.Reset().Writes(); len(writes) > 0 {
+	harness.Must(t, err)
+	if writes := h.Proxy.Reset().Writes(); len(writes) > 0 {
 		t.Fatalf("the plan wrote:\n%v", writes)
 	}
 	result, err := h.reconciler.Run(ctx, stored)
-	must(t, err)
-	requests, after := h.proxy.Reset(), h.objects()
+	harness.Must(t, err)
+	requests, after := h.Proxy.Reset(), h.objects()
 
 	var planned []string
 	for _, o := range plan.Outcomes {
@@ -325,11 +325,11 @@ func acceptedWrites(requests proxy.Requests) (writes []string) {
 // checkDiff wants each line that a diff removes in the old object, and each that it adds in the new.
 func (h *history) checkDiff(c workflow.Change, before, after *unstructured.Unstructured) {
 	if strings.Contains(c.Diff, "secret-") || strings.Contains(c.Diff, "c2VjcmV0") {
-		h.t.Errorf("%s shows a Secret's value:\n%s", c, c.Diff)
+		h.T.Errorf("%s shows a Secret's value:\n%s", c, c.Diff)
 	}
 	if before != nil && after != nil && c.Action == workflow.Updated && before.GetAnnotations()["text"] != after.GetAnnotations()["text"] &&
 		!strings.Contains(c.Diff, "+    text: "+after.GetAnnotations()["text"]+"\n") {
-		h.t.Errorf("the diff of %s lacks the new text:\n%s", c, c.Diff)
+		h.T.Errorf("the diff of %s lacks the new text:\n%s", c, c.Diff)
 	}
 	for sign, obj := range map[string]*unstructured.Unstructured{"-": before, "+": after} {
 		if sign == "+" && (obj == nil || obj.GetDeletionTimestamp() != nil) {
@@ -340,10 +340,10 @@ func (h *history) checkDiff(c workflow.Change, before, after *unstructured.Unstr
 			content = obj.Object
 		}
 		text, err := yaml.Marshal(content)
-		must(h.t, err)
+		h.Must(err)
 		for line := range strings.Lines(c.Diff) {
 			if line, is := strings.CutPrefix(line, sign); is && !strings.Contains(line, "[hidden") && !strings.Contains(string(text), strings.TrimLeft(line, " -")) {
-				h.t.Errorf("the diff of %s has %q, but the object is\n%s", c, sign+line, text)
+				h.T.Errorf("the diff of %s has %q, but the object is\n%s", c, sign+line, text)
 			}
 		}
 	}

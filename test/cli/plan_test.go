@@ -33,25 +33,25 @@ func manifest(name, spec string) string {
 
 // converged runs an operator until the primary is ready.
 func (s *site) converged(a *app) {
-	operator := harness.Start(s.t, s.Cluster, harness.Config{Namespaces: s.watched(), Setup: s.setup})
-	harness.AwaitReady(s.t, s.Cluster, a)
+	operator := harness.Start(s.T, s.Cluster, harness.Config{Namespaces: s.watched(), Setup: s.setup})
+	s.AwaitReady(a)
 	operator.Stop()
 }
 
-func (s *site) watched() []string { return []string{s.namespace} }
+func (s *site) watched() []string { return []string{s.Namespace} }
 
 func (s *site) setup(mgr manager.Manager) error { return s.w.SetupWithManager(mgr) }
 
 func TestPlanForAPrimaryThatDoesNotExistYet(t *testing.T) {
 	s := newSite(t, still)
 	s.run(manifest("web", "{values: {pages: a b, readers: x}}"), "plan", "-f", "-").want(1,
-		"+ Config: create ConfigMap "+s.namespace+"/web-config", "+ Web.Address: create Service", "+ Readers: create ClusterRole web-",
+		"+ Config: create ConfigMap "+s.Namespace+"/web-config", "+ Web.Address: create Service", "+ Readers: create ClusterRole web-",
 		"+  replicas: 2", "image: server:1.0", // the CRD's defaults
-		"password: '[hidden]'", "shop:[hidden]@", `+ Bucket: create "`+s.namespace+`-web"`,
+		"password: '[hidden]'", "shop:[hidden]@", `+ Bucket: create "`+s.Namespace+`-web"`,
 		"? Schema cannot be known yet: blocked by Web.Server", "Plan: 8 to create, 3 not known.",
 	).without("Error", "\x1b")
 
-	dryRuns := s.proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun })
+	dryRuns := s.Proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun })
 	if len(dryRuns) != 8 || s.world.effects.Load() != 0 {
 		t.Errorf("want a dry run each for the primary and its 7 objects, and no effect; got %d effects and\n%v", s.world.effects.Load(), dryRuns)
 	}
@@ -60,24 +60,24 @@ func TestPlanForAPrimaryThatDoesNotExistYet(t *testing.T) {
 func TestPlanForALivePrimaryAndItsEdits(t *testing.T) {
 	s := newSite(t, busy)
 	a := s.create("web", map[string]string{"pages": "a b", "password": "chosen-first", "seed": "1"})
-	harness.Edit(t, s.Cluster, a, func() { a.Spec.Settings = map[string]string{"colour": "red"} })
+	s.Edit(a, func() { a.Spec.Settings = map[string]string{"colour": "red"} })
 	s.converged(a)
 	effects := s.world.effects.Load()
 	edit := func(spec string) output { return s.run(manifest("web", spec), "plan", "-f", "-") }
 	const values = `pages: a b, password: chosen-first, seed: "1"`
 
 	s.run("", "plan", "web").want(0, "Plan: no changes.")
-	if sent := s.proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun }); len(sent) > 0 {
+	if sent := s.Proxy.Requests().Where(func(r proxy.Request) bool { return r.DryRun }); len(sent) > 0 {
 		t.Errorf("a plan with no changes sent %v", sent)
 	}
 	edit("{replicas: 1, settings: {colour: red}, values: {"+values+"}}").want(0, "Plan: no changes.")
 
 	saved := &unstructured.Unstructured{}
 	saved.SetGroupVersionKind(workload.GroupVersion.WithKind("App"))
-	must(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(a), saved))
+	harness.Must(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(a), saved))
 	text, err := yaml.Marshal(saved)
-	must(t, err)
-	harness.Edit(t, s.Cluster, a, func() { a.Labels = map[string]string{"makes": "the-saved-version-stale"} })
+	harness.Must(t, err)
+	s.Edit(a, func() { a.Labels = map[string]string{"makes": "the-saved-version-stale"} })
 	s.run(string(text), "plan", "-f", "-").want(0, "Plan: no changes.")
 
 	// What the manifest lacks is removed, or goes back to its default.
@@ -88,20 +88,20 @@ func TestPlanForALivePrimaryAndItsEdits(t *testing.T) {
 	edit("{dashboardsOff: true, settings: {colour: red}, values: {"+values+"}}").want(1, "? Notice cannot be known without a pass")
 	edit(`{replicas: 1, settings: {colour: red}, values: {pages: a, password: chosen-second, seed: "1", schema: x}}`).want(1,
 		"+  password: '[hidden, changed]'", "shop:[hidden, changed]@", `> Schema: run "v1x"`,
-		"? Pages cannot be known without a pass: ConfigMap "+s.namespace+"/web-b: it would be deleted once its BeforeRemove allows",
+		"? Pages cannot be known without a pass: ConfigMap "+s.Namespace+"/web-b: it would be deleted once its BeforeRemove allows",
 	).without("first", "second", "Schema cannot")
 	edit("{values: {fail: 'no good:', "+values+"}}").want(2, "! Config would fail: no good: postgres://shop:[hidden]@", "the plan has failures for App")
-	edit("{version: latest}").want(2, "standard input: App "+s.namespace+"/web", "the version must be pinned")
+	edit("{version: latest}").want(2, "standard input: App "+s.Namespace+"/web", "the version must be pinned")
 	edit("{replica: 3}").want(2, `standard input: App web: line 5: unknown field "spec.replica"`)
 
 	// The live ConfigMap still has a token that no Secret has any more.
-	admin := &corev1.Secret{ObjectMeta: s.meta("admin")}
-	harness.Edit(t, s.Cluster, admin, func() { admin.StringData = map[string]string{"token": "rotated-token"} })
+	admin := &corev1.Secret{ObjectMeta: s.Meta("admin")}
+	s.Edit(admin, func() { admin.StringData = map[string]string{"token": "rotated-token"} })
 	s.run("", "plan", "web").want(1, "-  dsn: '[hidden]'\n", "token=[hidden]").without("rotated-")
 	edit(`{replicas: 1, settings: {colour: red}, values: {pages: a b, password: chosen-first}}`).want(1, "- Seed: delete Job", "1 to delete")
 
 	// A pause that someone else has set outlasts the manifest.
-	must(t, s.Client.Patch(t.Context(), a, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"espalier.dev/paused":"true"}}}`)), client.FieldOwner("kubectl-annotate")))
+	harness.Must(t, s.Client.Patch(t.Context(), a, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"espalier.dev/paused":"true"}}}`)), client.FieldOwner("kubectl-annotate")))
 	edit("{values: {"+values+"}}").want(0, "= Config is left as it is: held")
 	if now := s.world.effects.Load(); now != effects {
 		t.Errorf("the plans called %d functions that change something", now-effects)
@@ -110,8 +110,8 @@ func TestPlanForALivePrimaryAndItsEdits(t *testing.T) {
 
 func TestAValueThatIsEscapedForAURLIsHiddenInMessages(t *testing.T) {
 	s := newSite(t, still)
-	admin := &corev1.Secret{ObjectMeta: s.meta("admin")}
-	harness.Edit(t, s.Cluster, admin, func() { admin.StringData = map[string]string{"token": "admin-token/@"} })
+	admin := &corev1.Secret{ObjectMeta: s.Meta("admin")}
+	s.Edit(admin, func() { admin.StringData = map[string]string{"token": "admin-token/@"} })
 	s.create("web", nil)
 	ref := &dependent.Ref[*app, *corev1.Secret]{Name: func(*scope, *app) (string, error) { return "admin", nil }}
 	b := workflow.New[*app]("dialling")
@@ -121,7 +121,7 @@ func TestAValueThatIsEscapedForAURLIsHiddenInMessages(t *testing.T) {
 	}}).DependsOn(ref)
 	var err error
 	s.w, err = b.Build()
-	must(t, err)
+	harness.Must(t, err)
 	s.run("", "plan", "web").want(2, "?token=[hidden]\n")
 	s.run("", "explain", "web").want(0, "?token=[hidden]\n")
 }
@@ -131,10 +131,10 @@ func TestAClusterThatCannotAnswerGetsOneLine(t *testing.T) {
 	b := workflow.New[*unstructured.Unstructured]("absent", workflow.PrimaryKind(workload.GroupVersion.WithKind("Absent")))
 	b.Add("Any", &dependent.Value[*unstructured.Unstructured, int]{Compute: func(*scope, *unstructured.Unstructured) (int, error) { return 0, nil }})
 	w, err := b.Build()
-	must(t, err)
+	harness.Must(t, err)
 	run(t, w, "", "plan", "--kubeconfig", s.kubeconfig).want(2, "does not serve Absent in test.espalier.dev/v1")
 
-	s.proxy.Close()
+	s.Proxy.Close()
 	if o := s.run("", "rbac", "--discover").want(2, "failed to get server groups"); strings.Count(o.stderr, "\n") != 1 {
 		t.Errorf("want one line; got %s", o)
 	}
@@ -143,7 +143,7 @@ func TestAClusterThatCannotAnswerGetsOneLine(t *testing.T) {
 func TestPlanForAllPrimariesShowsWhatAnUpgradeRolls(t *testing.T) {
 	s := newSite(t, still)
 	release := func(image string) *workflow.Workflow[*app] {
-		b := workflow.New[*app]("upgraded", workflow.Selector(labels.SelectorFromSet(labels.Set{"test": s.namespace})))
+		b := workflow.New[*app]("upgraded", workflow.Selector(labels.SelectorFromSet(labels.Set{"test": s.Namespace})))
 		b.Add("Server", &object[*appsv1.Deployment]{Desired: func(_ *scope, a *app) (*appsv1.Deployment, error) {
 			d := workload.Dashboards(a)
 			if a.Spec.Values["pinned"] == "" {
@@ -152,24 +152,24 @@ func TestPlanForAllPrimariesShowsWhatAnUpgradeRolls(t *testing.T) {
 			return d, nil
 		}})
 		w, err := b.Build()
-		must(t, err)
+		harness.Must(t, err)
 		return w
 	}
 	s.w = release("old")
 	r, err := s.w.ForClient(s.Client)
-	must(t, err)
+	harness.Must(t, err)
 	s.create("unselected", nil)
-	for _, meta := range []metav1.ObjectMeta{s.meta("a"), s.meta("pinned"), {Namespace: s.Namespace(t), Name: "far"}} {
-		meta.Labels = map[string]string{"test": s.namespace}
+	for _, meta := range []metav1.ObjectMeta{s.Meta("a"), s.Meta("pinned"), {Namespace: s.Cluster.Namespace(t), Name: "far"}} {
+		meta.Labels = map[string]string{"test": s.Namespace}
 		_, err := r.Run(t.Context(), harness.Create(t, s.Cluster, &app{ObjectMeta: meta, Spec: workload.AppSpec{Values: map[string]string{meta.Name: "yes"}}}))
-		must(t, err)
+		harness.Must(t, err)
 	}
 	s.run("", "plan", "-A").want(0, "no changes; 0 of 3 primaries")
 
 	s.w = release("new")
 	s.run("", "plan").want(1, "image: old", "image: new", "1 to update; 1 of 2 primaries would change.")
 	s.run("", "plan", "app/pinned").want(0)
-	s.run("", "plan", "nobody").want(2, "App "+s.namespace+"/nobody", "not found")
+	s.run("", "plan", "nobody").want(2, "App "+s.Namespace+"/nobody", "not found")
 	s.run("", "plan", "a", "-A").want(2, "only one of")
 	s.run("", "plan", "--context", "elsewhere").want(2, `"elsewhere" does not exist`)
 
@@ -179,7 +179,7 @@ func TestPlanForAllPrimariesShowsWhatAnUpgradeRolls(t *testing.T) {
 			Changes []struct{ Action, Kind, Name string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(s.run("", "plan", "-A", "-o", "json").want(1).stdout), &printed))
+	harness.Must(t, json.Unmarshal([]byte(s.run("", "plan", "-A", "-o", "json").want(1).stdout), &printed))
 	got := map[string]string{}
 	for _, p := range printed.Plans {
 		got[p.Name] = fmt.Sprint(p.Changes)
@@ -191,20 +191,20 @@ func TestPlanForAllPrimariesShowsWhatAnUpgradeRolls(t *testing.T) {
 
 // planThenPass checks that a plan has the changes of the pass after it, and returns its diffs.
 func (s *site) planThenPass(b *workflow.Builder[*app], a *app) (diffs string) {
-	s.t.Helper()
+	s.T.Helper()
 	w, err := b.Build()
-	must(s.t, err)
-	must(s.t, s.Client.Get(s.t.Context(), client.ObjectKeyFromObject(a), a))
-	plan, err := w.Plan(s.t.Context(), s.Client, a)
-	must(s.t, err)
+	s.Must(err)
+	s.Must(s.Client.Get(s.T.Context(), client.ObjectKeyFromObject(a), a))
+	plan, err := w.Plan(s.T.Context(), s.Client, a)
+	s.Must(err)
 	r, err := w.ForClient(s.Client)
-	must(s.t, err)
-	result, err := r.Run(s.t.Context(), a)
-	must(s.t, err)
+	s.Must(err)
+	result, err := r.Run(s.T.Context(), a)
+	s.Must(err)
 	for _, o := range result.Outcomes {
 		planned := plan.Of(o.Name)
 		if got, want := fmt.Sprint(planned.State, planned.Changes), fmt.Sprint(o.State, o.Changes); got != want {
-			s.t.Errorf("%s: planned %s (%s); the pass gave %s (%s)", o.Name, got, planned.Reason, want, o.Reason)
+			s.T.Errorf("%s: planned %s (%s); the pass gave %s (%s)", o.Name, got, planned.Reason, want, o.Reason)
 		}
 		for _, c := range planned.Changes {
 			diffs += c.Diff
@@ -218,9 +218,9 @@ func TestPlanShowsWhatATakeoverDrops(t *testing.T) {
 	a := s.create("web", nil)
 	old := workload.Dashboards(a)
 	old.Spec.Template.Spec.Containers[0].Env = append(old.Spec.Template.Spec.Containers[0].Env, corev1.EnvVar{Name: "DROPPED", Value: "soon"})
-	must(t, controllerutil.SetControllerReference(a, old, scheme))
-	must(t, s.Client.Create(t.Context(), old, client.FieldOwner("legacy")))
-	harness.Edit(t, s.Cluster, old, func() { old.Spec.MinReadySeconds = 7 })
+	harness.Must(t, controllerutil.SetControllerReference(a, old, scheme))
+	harness.Must(t, s.Client.Create(t.Context(), old, client.FieldOwner("legacy")))
+	s.Edit(old, func() { old.Spec.MinReadySeconds = 7 })
 
 	b := workflow.New[*app]("moved", workflow.PreviousManagers("legacy"))
 	b.Add("Server", &object[*appsv1.Deployment]{Desired: func(_ *scope, a *app) (*appsv1.Deployment, error) { return workload.Dashboards(a), nil }})
@@ -259,10 +259,10 @@ func TestPlanBuildsOnItsOwnWrites(t *testing.T) {
 	a := s.create("web", nil)
 	graph := func(text string) *workflow.Builder[*app] {
 		home := &object[*corev1.Namespace]{Retain: func(*app) bool { return false }, Desired: func(*scope, *app) (*corev1.Namespace, error) {
-			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-x"}}, nil
+			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-x"}}, nil
 		}}
 		inside := func(name, text string) *corev1.ConfigMap {
-			return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace + "-x", Name: name}, Data: map[string]string{"text": text}}
+			return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace + "-x", Name: name}, Data: map[string]string{"text": text}}
 		}
 		source := &object[*corev1.ConfigMap]{Desired: func(*scope, *app) (*corev1.ConfigMap, error) { return inside("source", text), nil }}
 		b := workflow.New[*app]("nested")

@@ -33,7 +33,7 @@ func roles(o output) (printed []rbacv1.ClusterRole) {
 	o.t.Helper()
 	for _, text := range strings.Split(o.want(0).stdout, "---\n")[1:] {
 		var role rbacv1.ClusterRole
-		must(o.t, yaml.UnmarshalStrict([]byte(text), &role))
+		harness.Must(o.t, yaml.UnmarshalStrict([]byte(text), &role))
 		printed = append(printed, role)
 	}
 	return printed
@@ -59,7 +59,7 @@ func TestAWholeLifeUnderExactlyThePrintedRules(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, busy)
 			if flags != nil {
-				flags = append(flags, s.namespace)
+				flags = append(flags, s.Namespace)
 			}
 			printed := roles(run(t, s.w, "", append([]string{"rbac", "--leader-election"}, flags...)...))
 			operator := s.operatorWith(printed)
@@ -97,26 +97,26 @@ func (s *site) operatorWith(printed []rbacv1.ClusterRole) *harness.Operator {
 			everywhere = append(everywhere, role.Rules...)
 		}
 	}
-	user := s.User(s.t, everywhere...)
+	user := s.Cluster.User(s.T, everywhere...)
 	for _, role := range printed {
 		if role.Kind == "Role" {
-			harness.Create(s.t, s.Cluster, &rbacv1.Role{ObjectMeta: s.meta(role.Name), Rules: role.Rules})
-			harness.Create(s.t, s.Cluster, &rbacv1.RoleBinding{
-				ObjectMeta: s.meta(role.Name), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: role.Name},
+			harness.Create(s.T, s.Cluster, &rbacv1.Role{ObjectMeta: s.Meta(role.Name), Rules: role.Rules})
+			harness.Create(s.T, s.Cluster, &rbacv1.RoleBinding{
+				ObjectMeta: s.Meta(role.Name), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: role.Name},
 				Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: user.UserAgent}},
 			})
 		}
 	}
 	// The binding for the Lease comes last, so the others are in force when it is.
 	asUser, err := client.New(user, client.Options{Scheme: scheme})
-	must(s.t, err)
-	cluster.Eventually(s.t, "the roles are in force", func(ctx context.Context) error {
-		return client.IgnoreNotFound(asUser.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: "none"}, &coordinationv1.Lease{}))
+	s.Must(err)
+	s.Await("the roles are in force", func(ctx context.Context) error {
+		return client.IgnoreNotFound(asUser.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: "none"}, &coordinationv1.Lease{}))
 	})
-	return harness.Start(s.t, s.Cluster, harness.Config{
-		Namespaces: s.watched(), Setup: s.setup, Proxy: startProxy(s.t, user),
+	return harness.Start(s.T, s.Cluster, harness.Config{
+		Namespaces: s.watched(), Setup: s.setup, Proxy: harness.StartProxy(s.T, user),
 		Options: func(o manager.Options) manager.Options {
-			o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, "shop", s.namespace
+			o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, "shop", s.Namespace
 			o.RetryPeriod, o.RenewDeadline, o.LeaseDuration = new(time.Second), new(time.Minute), new(2*time.Minute)
 			return o
 		},
@@ -124,9 +124,9 @@ func (s *site) operatorWith(printed []rbacv1.ClusterRole) *harness.Operator {
 }
 
 func (s *site) liveAWholeLife() {
-	t, c := s.t, s.Cluster
+	t, c := s.T, s.Cluster
 	a := s.create("web", map[string]string{"pages": "a b", "claim": "keep", "readers": "yes", "seed": "1"})
-	retired := &corev1.ServiceAccount{ObjectMeta: s.meta("left-by-an-earlier-release")}
+	retired := &corev1.ServiceAccount{ObjectMeta: s.Meta("left-by-an-earlier-release")}
 	b := workflow.New[*app]("shop")
 	b.Add("Account", &object[*corev1.ServiceAccount]{Desired: func(*scope, *app) (*corev1.ServiceAccount, error) { return retired, nil }})
 	s.planThenPass(b, a)
@@ -134,7 +134,7 @@ func (s *site) liveAWholeLife() {
 	harness.AwaitReady(t, c, a)
 	harness.AwaitGone(t, c, retired)
 
-	server := &appsv1.Deployment{ObjectMeta: s.meta("web-server")}
+	server := &appsv1.Deployment{ObjectMeta: s.Meta("web-server")}
 	harness.Edit(t, c, server, func() { server.Spec.Template.Spec.Containers[0].Image = "drifted" })
 	cluster.Eventually(t, "the drift is repaired", func(ctx context.Context) error {
 		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(server), server); err != nil || server.Spec.Template.Spec.Containers[0].Image == "drifted" {
@@ -151,9 +151,9 @@ func (s *site) liveAWholeLife() {
 		harness.Edit(t, c, a, change)
 		harness.AwaitReady(t, c, a)
 	}
-	must(t, c.Client.Delete(t.Context(), a))
-	harness.AwaitGone(t, c, a, server, &corev1.PersistentVolumeClaim{ObjectMeta: s.meta("web-data")},
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "web-" + s.namespace}})
+	harness.Must(t, c.Client.Delete(t.Context(), a))
+	harness.AwaitGone(t, c, a, server, &corev1.PersistentVolumeClaim{ObjectMeta: s.Meta("web-data")},
+		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "web-" + s.Namespace}})
 }
 
 func TestOwnerReferencesNeedTheFinalizersRule(t *testing.T) {
@@ -163,13 +163,13 @@ func TestOwnerReferencesNeedTheFinalizersRule(t *testing.T) {
 		printed[0].Rules[i].Resources = slices.DeleteFunc(rule.Resources, func(resource string) bool { return resource == "applications/finalizers" })
 	}
 	s.operatorWith(printed)
-	harness.AwaitUnready(t, s.Cluster, s.create("web", nil), "blockOwnerDeletion")
+	s.AwaitUnready(s.create("web", nil), "blockOwnerDeletion")
 }
 
 func TestPluralsAndScopesWithoutAClusterAreTheServers(t *testing.T) {
 	s := newSite(t, still)
-	lists, err := discovery.NewDiscoveryClientForConfigOrDie(s.Config).ServerPreferredResources()
-	must(t, err)
+	lists, err := discovery.NewDiscoveryClientForConfigOrDie(s.Cluster.Config).ServerPreferredResources()
+	harness.Must(t, err)
 	b := workflow.New[*app]("every-kind")
 	for _, list := range lists {
 		for _, resource := range list.APIResources {
@@ -183,7 +183,7 @@ func TestPluralsAndScopesWithoutAClusterAreTheServers(t *testing.T) {
 		}
 	}
 	s.w, err = b.Build()
-	must(t, err)
+	harness.Must(t, err)
 	served := s.run("", "rbac", "--discover").want(0, "- ingressclasses\n", "- endpoints\n")
 	if diff := cmp.Diff(served.String(), s.run("", "rbac").String()); diff != "" {
 		t.Errorf("(-with the server +without)\n%s", diff)
@@ -198,7 +198,7 @@ func TestRBACSaysWhenItGuesses(t *testing.T) {
 		Desired: func(*scope, *app) (*unstructured.Unstructured, error) { return nil, errors.ErrUnsupported },
 	})
 	w, err := b.Build()
-	must(t, err)
+	harness.Must(t, err)
 	run(t, w, "", "rbac").want(0, "There is no CRD for Mouse.example.com", "- mouses", "- applications\n")
 	run(t, w, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: mice.example.com},
   spec: {group: example.com, scope: Cluster, names: {kind: Mouse, plural: mice}, versions: [{name: v1}]}}`,

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow/cli"
 )
 
@@ -45,7 +46,7 @@ func TestRender(t *testing.T) {
 	}
 
 	var list struct{ Items []struct{ Kind string } }
-	must(t, json.Unmarshal([]byte(render(t, web+"---\n"+manifest("other", "{}")+adminSecret, "-f", "-", "-o", "json").stdout), &list))
+	harness.Must(t, json.Unmarshal([]byte(render(t, web+"---\n"+manifest("other", "{}")+adminSecret, "-f", "-", "-o", "json").stdout), &list))
 	if len(list.Items) != 6+4 {
 		t.Errorf("want the objects of both primaries; got %v", list.Items)
 	}
@@ -54,20 +55,20 @@ func TestRender(t *testing.T) {
 func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
 	content, err := os.ReadFile("testdata/app.yaml")
-	must(t, err)
+	harness.Must(t, err)
 	clean := string(content)
 	want := render(t, "", "-f", "testdata/app.yaml").want(0, "greeting: Grüß Gott", "image: server:1.4.2")
 
 	web, admin, _ := strings.Cut(clean, "---\n")
 	asJSON := func(text string) string {
 		compact, err := yaml.YAMLToJSON([]byte(text))
-		must(t, err)
+		harness.Must(t, err)
 		var indented bytes.Buffer
-		must(t, json.Indent(&indented, compact, "", "\t"))
+		harness.Must(t, json.Indent(&indented, compact, "", "\t"))
 		return indented.String()
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
-	must(t, err)
+	harness.Must(t, err)
 	saved := strings.Replace(web, "  name: web\n", `  name: web
   namespace: default
   uid: 0b8e4c1e-7f0a-4b56-9d0c-0d5c1f1a2b3c
@@ -108,7 +109,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	}
 
 	folder := filepath.Dir(file(t, "a,b.yml", web))
-	must(t, os.WriteFile(filepath.Join(folder, "README.md"), []byte("Not: a: manifest"), 0o600))
+	harness.Must(t, os.WriteFile(filepath.Join(folder, "README.md"), []byte("Not: a: manifest"), 0o600))
 	if got := render(t, admin, "-f", folder, "-f", "-"); got.String() != want.String() {
 		t.Errorf("a folder and standard input gave %s", got)
 	}

@@ -20,16 +20,14 @@ import (
 	"github.com/espalier/espalier/test/harness"
 )
 
-var shared = cluster.Shared{Options: cluster.Options{CRDPaths: []string{"../../examples/opensearch/config/crd"}}}
+var shared = harness.Share(cluster.Options{CRDPaths: []string{"../../examples/opensearch/config/crd"}})
 
-func TestMain(m *testing.M) { os.Exit(shared.Run(m)) }
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared)) }
 
 func parse(t *testing.T, text string) map[string]any {
 	t.Helper()
 	var content map[string]any
-	if err := yaml.Unmarshal([]byte(text), &content); err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, yaml.Unmarshal([]byte(text), &content))
 	return content
 }
 
@@ -175,16 +173,12 @@ progress: 2/3
 readyDataNodes: 2
 readyCoordinatingNodes: 1
 conditions: [{type: Ready, status: "False", reason: Converging, message: why, lastTransitionTime: "2026-01-01T00:00:00Z"}]`)
-	if err := c.Client.Status().Update(t.Context(), u); err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, c.Client.Status().Update(t.Context(), u))
 	var table metav1.Table
 	err := discovery.NewDiscoveryClientForConfigOrDie(c.Config).RESTClient().Get().
 		AbsPath("/apis", v1alpha1.GroupVersion.String(), "namespaces", u.GetNamespace(), "opensearches").
 		SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").Do(t.Context()).Into(&table)
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	got := map[string]string{}
 	for i, column := range table.ColumnDefinitions {
 		got[column.Name] = fmt.Sprint(table.Rows[0].Cells[i])

@@ -16,7 +16,7 @@ import (
 const evilImage = `[{"op":"replace","path":"/spec/template/spec/containers/0/image","value":"evil:1"}]`
 
 func (op *operator) admit(mutate func(*unstructured.Unstructured)) {
-	op.cluster.Mutate(op.t, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
+	op.Cluster.Mutate(op.T, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
 		mutate(obj)
 		return nil
 	})
@@ -130,7 +130,7 @@ func TestEditBetweenTheTwoWritesIsNoResidue(t *testing.T) {
 		op := newOperator(t, base(t, "deployment"), o)
 		op.admit(removePorts)
 		var writes atomic.Int32
-		op.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		op.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 			if r.Verb == "apply" && r.Resource == "deployments" && writes.Add(1) == 2 {
 				op.edit(evilImage)
 			}
@@ -151,7 +151,7 @@ func TestEditBetweenTheTwoWritesIsNoResidue(t *testing.T) {
 func TestRefusalHidesSecretValues(t *testing.T) {
 	inBothForms(t, func(t *testing.T, o options) {
 		op := newOperator(t, patched(t, base(t, "secret"), `[{"op":"replace","path":"/stringData/pass","value":"hunter2"}]`), o)
-		op.cluster.Mutate(t, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
+		op.Cluster.Mutate(t, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
 			return fmt.Errorf("hunter2 is too weak: %v", obj.Object["data"])
 		})
 		op.start()

@@ -9,11 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 func loadCases(t *testing.T) (map[string]*unstructured.Unstructured, []Case) {
 	bases, cases, err := Load("cases.yaml", "more-cases.yaml")
-	must(t, err)
+	harness.Must(t, err)
 	return bases, cases
 }
 
@@ -48,13 +50,13 @@ func TestCases(t *testing.T) {
 
 func serverIsAtLeast(t *testing.T, minimum string) bool {
 	info, err := discovery.NewDiscoveryClientForConfigOrDie(shared.Get(t).Config).ServerVersion()
-	must(t, err)
+	harness.Must(t, err)
 	return version.MustParseGeneric(info.GitVersion).AtLeast(version.MustParseGeneric(minimum))
 }
 
 func (tc Case) run(t *testing.T, op *operator) {
 	if tc.Before != nil {
-		must(t, op.cluster.Client.Create(t.Context(), op.owned(patched(t, op.desired, string(tc.Before))), client.FieldOwner("legacy")))
+		harness.Must(t, op.Client.Create(t.Context(), op.owned(patched(t, op.desired, string(tc.Before))), client.FieldOwner("legacy")))
 	}
 	op.start()
 	if tc.Expect == "refuse" && tc.Edit == nil && tc.Then == nil {
@@ -86,7 +88,7 @@ func (tc Case) run(t *testing.T, op *operator) {
 	}
 	op.settle()
 
-	live, requests := op.live(), op.proxy.Reset().Counted()
+	live, requests := op.live(), op.Proxy.Reset().Counted()
 	switch writes, sameUID := requests.For(op.resource.Resource).Writes(), live.GetUID() == before.GetUID(); {
 	case tc.Expect == "quiet" && len(requests) == 0:
 	case tc.Expect == "write" && len(writes) > 0 && sameUID && live.GetResourceVersion() != before.GetResourceVersion():
@@ -103,22 +105,22 @@ func (tc Case) run(t *testing.T, op *operator) {
 func patched(t *testing.T, obj *unstructured.Unstructured, patch string) *unstructured.Unstructured {
 	t.Helper()
 	out, err := Patched(obj, []byte(patch))
-	must(t, err)
+	harness.Must(t, err)
 	return out
 }
 
 // edit makes a JSON patch on the live object as someone else, and returns the result.
 func (op *operator) edit(patch string) *unstructured.Unstructured {
-	op.t.Helper()
+	op.T.Helper()
 	obj := op.live()
-	must(op.t, op.cluster.Client.Patch(op.t.Context(), obj, client.RawPatch(types.JSONPatchType, []byte(patch)), client.FieldOwner("other")))
+	op.Must(op.Client.Patch(op.T.Context(), obj, client.RawPatch(types.JSONPatchType, []byte(patch)), client.FieldOwner("other")))
 	return obj
 }
 
 // has checks the live object's JSON at a JSON pointer. Null means absent.
 func (op *operator) has(pointer, wantJSON string) {
-	op.t.Helper()
+	op.T.Helper()
 	if err := Has(op.live(), pointer, []byte(wantJSON)); err != nil {
-		op.t.Error(err)
+		op.T.Error(err)
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/matcher"
+	"github.com/espalier/espalier/test/harness"
 )
 
 var (
@@ -76,11 +77,11 @@ func (s *subject) create() {
 	s.created++
 	s.template.SetName(fmt.Sprintf("subject-%d", s.created))
 	content, err := matcher.Normalize(s.template, s.template.GroupVersionKind())
-	must(s.t, err)
+	harness.Must(s.t, err)
 	s.desired, err = matcher.New(content)
-	must(s.t, err)
+	harness.Must(s.t, err)
 	written, err := s.writer().Create(s.t.Context(), s.desired)
-	must(s.t, err)
+	harness.Must(s.t, err)
 	s.applied(written)
 }
 
@@ -92,7 +93,7 @@ func (s *subject) repair() {
 		s.create()
 		return
 	}
-	must(s.t, err)
+	harness.Must(s.t, err)
 	s.applied(written)
 }
 
@@ -109,18 +110,18 @@ func (s *subject) applied(written apply.Written) {
 
 func (s *subject) judge() bool {
 	verdict, err := s.desired.Compare(s.live, "us", matcher.Record{})
-	must(s.t, err)
+	harness.Must(s.t, err)
 	typedVerdict, err := s.desired.Compare(typed(s.live), "us", matcher.Record{})
-	must(s.t, err)
+	harness.Must(s.t, err)
 	if diff := cmp.Diff(verdict, typedVerdict); diff != "" {
 		s.t.Fatalf("seed %d: after %q, the typed object is judged otherwise: %s", *seed, s.edits, diff)
 	}
 
 	dry, err := s.desired.Object(s.live)
-	must(s.t, err)
+	harness.Must(s.t, err)
 	for name, value := range s.live.GetAnnotations() {
 		if strings.HasPrefix(name, "espalier.dev/") {
-			must(s.t, unstructured.SetNestedField(dry.Object, value, "metadata", "annotations", name))
+			harness.Must(s.t, unstructured.SetNestedField(dry.Object, value, "metadata", "annotations", name))
 		}
 	}
 	err = s.client.Apply(s.t.Context(), client.ApplyConfigurationFromUnstructured(dry), client.FieldOwner("us"), client.ForceOwnership, client.DryRunAll)

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 func TestAutoscalerKeepsItsReplicas(t *testing.T) {
@@ -17,14 +18,14 @@ func TestAutoscalerKeepsItsReplicas(t *testing.T) {
 		target := op.desired.DeepCopy()
 		scale := func(replicas string) error {
 			patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":`+replicas+`}}`))
-			return op.cluster.Client.SubResource("scale").Patch(t.Context(), target.DeepCopy(), patch, client.FieldOwner("autoscaler"))
+			return op.Client.SubResource("scale").Patch(t.Context(), target.DeepCopy(), patch, client.FieldOwner("autoscaler"))
 		}
 		op.start()
 		op.settle()
 		op.has("/spec/replicas", "2")
 		op.wroteAtMost(1)
 
-		must(t, scale("7"))
+		harness.Must(t, scale("7"))
 		op.settle()
 		op.wroteAtMost(0)
 
@@ -36,7 +37,7 @@ func TestAutoscalerKeepsItsReplicas(t *testing.T) {
 
 		// The autoscaler moves again between our read and our apply.
 		scaleOnce := sync.OnceValue(func() error { return scale("9") })
-		op.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		op.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 			if r.Verb == "apply" && r.Resource == "deployments" {
 				return scaleOnce()
 			}

@@ -5,7 +5,6 @@ import (
 	"os"
 	"testing"
 
-	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,25 +14,24 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 var (
 	group  = schema.GroupVersion{Group: "matching.example.com", Version: "v1"}
 	scheme = runtime.NewScheme()
-	shared = cluster.Shared{Options: cluster.Options{CRDPaths: []string{"testdata/crds"}, Scheme: scheme}}
+	shared = harness.Share(cluster.Options{CRDPaths: []string{"testdata/crds"}, Scheme: scheme})
 )
 
 func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
 	scheme.AddKnownTypes(group, &Owner{}, &Widget{})
 	scheme.AddKnownTypeWithName(group.WithKind("OwnerList"), &list[Owner]{})
 	scheme.AddKnownTypeWithName(group.WithKind("WidgetList"), &list[Widget]{})
 	metav1.AddToGroupVersion(scheme, group)
-	os.Exit(shared.Run(m))
+	os.Exit(harness.Main(m, shared))
 }
 
 // Owner is the primary. Its spec holds the desired object.
@@ -111,13 +109,6 @@ func empty(like *unstructured.Unstructured) *unstructured.Unstructured {
 func readYAML(t testing.TB, path string, into any) {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
-	must(t, utilyaml.UnmarshalStrict(data, into))
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
+	harness.Must(t, utilyaml.UnmarshalStrict(data, into))
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -21,17 +20,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow"
 )
 
@@ -43,14 +37,11 @@ type options struct {
 // An operator is a workflow with one dependent, for one primary, under a real manager.
 type operator struct {
 	options
-	t        *testing.T
-	cluster  *cluster.Cluster
-	proxy    *proxy.Proxy
+	*harness.Fixture
 	owner    *Owner
 	desired  *unstructured.Unstructured
 	resource schema.GroupResource
 
-	stop   func()
 	nudges int
 	judged atomic.Pointer[sighting] // by the latest pass that got as far as readiness
 }
@@ -60,16 +51,16 @@ type sighting struct{ nudge, desired, version string }
 func newOperator(t *testing.T, desired *unstructured.Unstructured, o options) *operator {
 	c := shared.Get(t)
 	mapping, err := c.Client.RESTMapper().RESTMapping(desired.GroupVersionKind().GroupKind())
-	must(t, err)
-	op := &operator{options: o, t: t, cluster: c, proxy: c.Proxy(t), desired: desired, resource: mapping.Resource.GroupResource()}
-	op.owner = &Owner{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace(t), Name: "owner"}}
+	harness.Must(t, err)
+	op := &operator{options: o, Fixture: harness.New(t, c), desired: desired, resource: mapping.Resource.GroupResource()}
+	op.owner = &Owner{ObjectMeta: op.Meta("owner")}
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		desired.SetName(op.owner.Namespace)
 	} else {
 		desired.SetNamespace(op.owner.Namespace)
 	}
 	op.owner.Spec.Desired = op.desiredJSON()
-	must(t, c.Client.Create(t.Context(), op.owner))
+	op.Create(op.owner)
 	return op
 }
 
@@ -112,15 +103,6 @@ func declare[V any, T interface {
 
 // start runs a new manager with empty memory.
 func (op *operator) start() {
-	t := op.t
-	mgr, err := manager.New(op.proxy.Config(), manager.Options{
-		Scheme:         scheme,
-		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return op.cluster.Client.RESTMapper(), nil },
-		Cache:          cache.Options{DefaultNamespaces: map[string]cache.Config{op.owner.Namespace: {}}},
-		Metrics:        metricsserver.Options{BindAddress: "0"},
-		Controller:     config.Controller{SkipNameValidation: new(true)},
-	})
-	must(t, err)
 	declared := declare[unstructured.Unstructured]
 	if op.typed {
 		declared = typedDependents[op.desired.GetKind()]
@@ -128,36 +110,32 @@ func (op *operator) start() {
 	b := workflow.New[*Owner]("us", workflow.PreviousManagers("legacy"))
 	b.Add("Subject", declared(op))
 	w, err := b.Build()
-	must(t, err)
-	must(t, w.SetupWithManager(mgr))
-
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if err := mgr.Start(ctx); err != nil {
-			t.Errorf("the manager: %v", err)
-		}
-	}()
-	op.stop = func() { cancel(); <-done }
-	t.Cleanup(op.stop)
+	op.Must(err)
+	op.StartOperator(harness.Config{
+		Options: func(o manager.Options) manager.Options {
+			o.Scheme = scheme
+			o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return op.Client.RESTMapper(), nil }
+			return o
+		},
+		Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) },
+	})
 }
 
 func (op *operator) desiredJSON() string {
 	data, err := op.desired.MarshalJSON()
-	must(op.t, err)
+	op.Must(err)
 	return string(data)
 }
 
 func (op *operator) patchOwner(patch map[string]any) {
 	data, err := json.Marshal(patch)
-	must(op.t, err)
-	must(op.t, op.cluster.Client.Patch(op.t.Context(), op.owner, client.RawPatch(types.MergePatchType, data)))
+	op.Must(err)
+	op.Must(op.Patch(op.owner, string(data)))
 }
 
 // desire changes the desired object by a JSON patch.
 func (op *operator) desire(patch string) {
-	op.desired = patched(op.t, op.desired, patch)
+	op.desired = patched(op.T, op.desired, patch)
 	op.patchOwner(map[string]any{"spec": map[string]any{"desired": op.desiredJSON()}})
 }
 
@@ -169,18 +147,18 @@ func (op *operator) owned(obj *unstructured.Unstructured) *unstructured.Unstruct
 // live returns the object, or nil if there is none.
 func (op *operator) live() *unstructured.Unstructured {
 	obj := empty(op.desired)
-	err := op.cluster.Client.Get(op.t.Context(), client.ObjectKeyFromObject(op.desired), obj)
+	err := op.Client.Get(op.T.Context(), client.ObjectKeyFromObject(op.desired), obj)
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	must(op.t, err)
+	op.Must(err)
 	return obj
 }
 
 // settle waits for a pass to accept the object as it is now, unprompted, and for the status to
 // say so. Then it forces one more pass, whose start proves that the first has ended.
 func (op *operator) settle() {
-	op.t.Helper()
+	op.T.Helper()
 	op.awaitPass()
 	op.nudges++
 	op.patchOwner(map[string]any{"metadata": map[string]any{"annotations": map[string]any{"nudge": strconv.Itoa(op.nudges)}}})
@@ -188,20 +166,20 @@ func (op *operator) settle() {
 }
 
 func (op *operator) awaitPass() {
-	op.t.Helper()
-	cluster.Eventually(op.t, "a pass over the latest object", func(ctx context.Context) error {
+	op.T.Helper()
+	op.Await("a pass over the latest object", func(ctx context.Context) error {
 		live, judged, ready := op.live(), op.judged.Load(), op.ready(ctx)
 		if live != nil && judged != nil && ready.Status == metav1.ConditionTrue &&
 			*judged == (sighting{op.owner.Annotations["nudge"], op.desiredJSON(), live.GetResourceVersion()}) {
 			return nil
 		}
-		return fmt.Errorf("Ready is %+v, after:\n%s", ready, op.proxy.Requests().Counted())
+		return fmt.Errorf("Ready is %+v, after:\n%s", ready, op.Proxy.Requests().Counted())
 	})
 }
 
 func (op *operator) ready(ctx context.Context) metav1.Condition {
 	owner := &Owner{}
-	must(op.t, op.cluster.Client.Get(ctx, client.ObjectKeyFromObject(op.owner), owner))
+	op.Must(op.Client.Get(ctx, client.ObjectKeyFromObject(op.owner), owner))
 	if ready := meta.FindStatusCondition(owner.Status.Conditions, "Ready"); ready != nil && ready.ObservedGeneration == owner.Generation {
 		return *ready
 	}
@@ -209,40 +187,33 @@ func (op *operator) ready(ctx context.Context) metav1.Condition {
 }
 
 // failsWith waits for the status to report text, and returns the whole message.
-func (op *operator) failsWith(text string) (message string) {
-	op.t.Helper()
-	cluster.Eventually(op.t, "a failure that says "+text, func(ctx context.Context) error {
-		ready := op.ready(ctx)
-		if message = ready.Message; ready.Status != metav1.ConditionFalse || !strings.Contains(message, text) {
-			return fmt.Errorf("Ready is %+v", ready)
-		}
-		return nil
-	})
-	return message
+func (op *operator) failsWith(text string) string {
+	op.T.Helper()
+	return op.AwaitUnready(&Owner{ObjectMeta: op.Meta(op.owner.Name)}, text).Message
 }
 
 // wroteAtMost checks the writes to the object since the last count, and starts a new count.
 func (op *operator) wroteAtMost(n int) {
-	op.t.Helper()
-	if writes := op.proxy.Reset().For(op.resource.Resource).Writes(); len(writes) > n {
-		op.t.Errorf("want at most %d writes, got:\n%s", n, writes)
+	op.T.Helper()
+	if writes := op.Proxy.Reset().For(op.resource.Resource).Writes(); len(writes) > n {
+		op.T.Errorf("want at most %d writes, got:\n%s", n, writes)
 	}
 }
 
 // staysSilent checks that further passes send no request, before and after a restart.
 func (op *operator) staysSilent() {
-	op.t.Helper()
-	op.proxy.Reset()
+	op.T.Helper()
+	op.Proxy.Reset()
 	op.settle()
 	op.restart()
-	if requests := op.proxy.Reset().Counted(); len(requests) > 0 {
-		op.t.Errorf("want silence, got:\n%s", requests)
+	if requests := op.Proxy.Reset().Counted(); len(requests) > 0 {
+		op.T.Errorf("want silence, got:\n%s", requests)
 	}
 }
 
 func (op *operator) restart() {
-	op.t.Helper()
-	op.stop()
+	op.T.Helper()
+	op.Stop()
 	op.judged.Store(nil)
 	op.start()
 	op.settle()

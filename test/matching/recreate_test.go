@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 )
 
@@ -35,14 +34,14 @@ func TestNewcomerIsNotDeleted(t *testing.T) {
 				var requests atomic.Int32
 				var created atomic.Pointer[unstructured.Unstructured]
 				theirs := op.desired.DeepCopy()
-				op.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+				op.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 					if r.Class != proxy.Counted || r.Resource != "jobs" || requests.Add(1) != request+1 {
 						return nil
 					}
 					defer created.Store(theirs)
 					return errors.Join(
-						op.cluster.Client.Delete(t.Context(), theirs, client.PropagationPolicy(metav1.DeletePropagationBackground)),
-						op.cluster.Client.Create(t.Context(), theirs))
+						op.Client.Delete(t.Context(), theirs, client.PropagationPolicy(metav1.DeletePropagationBackground)),
+						op.Client.Create(t.Context(), theirs))
 				})
 				op.desire(newImage)
 				op.failsWith("exists")
@@ -85,11 +84,11 @@ func TestOldObjectStaysIfItsReplacementWouldBeRefused(t *testing.T) {
 func exhaustQuota(op *operator) {
 	one := corev1.ResourceList{"count/jobs.batch": resource.MustParse("1")}
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: op.owner.Namespace, Name: "jobs"}, Spec: corev1.ResourceQuotaSpec{Hard: one}}
-	must(op.t, op.cluster.Client.Create(op.t.Context(), quota))
+	op.Must(op.Client.Create(op.T.Context(), quota))
 	quota.Status = corev1.ResourceQuotaStatus{Hard: one, Used: one} // no controller runs to count
-	must(op.t, op.cluster.Client.Status().Update(op.t.Context(), quota))
-	cluster.Eventually(op.t, "the quota to hold", func(ctx context.Context) error {
-		if err := op.cluster.Client.Create(ctx, op.desired.DeepCopy(), client.DryRunAll); !apierrors.IsForbidden(err) {
+	op.Must(op.Client.Status().Update(op.T.Context(), quota))
+	op.Await("the quota to hold", func(ctx context.Context) error {
+		if err := op.Client.Create(ctx, op.desired.DeepCopy(), client.DryRunAll); !apierrors.IsForbidden(err) {
 			return errors.Join(errors.New("not forbidden"), err)
 		}
 		return nil
@@ -97,7 +96,7 @@ func exhaustQuota(op *operator) {
 }
 
 func denyCreation(op *operator) {
-	op.cluster.Mutate(op.t, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
+	op.Cluster.Mutate(op.T, op.owner.Namespace, op.resource, func(obj *unstructured.Unstructured) error {
 		if obj.GetResourceVersion() == "" {
 			return errors.New("no new jobs")
 		}
@@ -108,7 +107,7 @@ func denyCreation(op *operator) {
 // A policy answers Invalid, as an immutable field does, and here it would let a new object in.
 func denyUpdatesAsInvalid(op *operator) {
 	name := metav1.ObjectMeta{Name: op.owner.Namespace}
-	must(op.t, op.cluster.Client.Create(op.t.Context(), &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+	op.Must(op.Client.Create(op.T.Context(), &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{
 			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: op.owner.Namespace}},
 			ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
@@ -118,11 +117,11 @@ func denyUpdatesAsInvalid(op *operator) {
 		},
 		Validations: []admissionv1.Validation{{Expression: "false", Message: "jobs are fixed"}},
 	}}))
-	must(op.t, op.cluster.Client.Create(op.t.Context(), &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+	op.Must(op.Client.Create(op.T.Context(), &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
 		PolicyName: name.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
 	}}))
-	cluster.Eventually(op.t, "the policy to hold", func(ctx context.Context) error {
-		if err := op.cluster.Client.Update(ctx, op.live(), client.DryRunAll); !apierrors.IsInvalid(err) {
+	op.Await("the policy to hold", func(ctx context.Context) error {
+		if err := op.Client.Update(ctx, op.live(), client.DryRunAll); !apierrors.IsInvalid(err) {
 			return errors.Join(errors.New("not invalid"), err)
 		}
 		return nil

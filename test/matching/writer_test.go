@@ -12,25 +12,24 @@ import (
 	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/matcher"
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // bench drives the writer by hand, for orders of events that a manager would not hold still for.
 type bench struct {
-	apply.Writer
-	t     *testing.T
-	admin client.Client
-	proxy *proxy.Proxy
-	obj   *unstructured.Unstructured
+	writer apply.Writer
+	*harness.Fixture
+	obj *unstructured.Unstructured
 }
 
 func newBench(t *testing.T, baseName string) *bench {
 	t.Parallel()
 	c := shared.Get(t)
-	b := &bench{t: t, admin: c.Client, proxy: c.Proxy(t), obj: base(t, baseName)}
-	b.obj.SetNamespace(c.Namespace(t))
-	proxied, err := client.New(b.proxy.Config(), client.Options{Scheme: scheme, Mapper: c.Client.RESTMapper()})
-	must(t, err)
-	b.Writer = apply.Writer{Client: proxied, Reader: proxied, Manager: "us", New: func() client.Object { return empty(b.obj) }}
+	b := &bench{Fixture: harness.New(t, c), obj: base(t, baseName)}
+	b.obj.SetNamespace(b.Namespace)
+	proxied, err := client.New(b.Proxy.Config(), client.Options{Scheme: scheme, Mapper: c.Client.RESTMapper()})
+	harness.Must(t, err)
+	b.writer = apply.Writer{Client: proxied, Reader: proxied, Manager: "us", New: func() client.Object { return empty(b.obj) }}
 	return b
 }
 
@@ -41,35 +40,35 @@ func base(t *testing.T, name string) *unstructured.Unstructured {
 }
 
 func (b *bench) desired(patch string, initialOnly ...string) *matcher.Desired {
-	content, err := matcher.Normalize(patched(b.t, b.obj, patch), b.obj.GroupVersionKind())
-	must(b.t, err)
+	content, err := matcher.Normalize(patched(b.T, b.obj, patch), b.obj.GroupVersionKind())
+	b.Must(err)
 	d, err := matcher.New(content, initialOnly...)
-	must(b.t, err)
+	b.Must(err)
 	return d
 }
 
 func (b *bench) create(d *matcher.Desired) client.Object {
-	written, err := b.Create(b.t.Context(), d)
-	must(b.t, err)
+	written, err := b.writer.Create(b.T.Context(), d)
+	b.Must(err)
 	return written.Object
 }
 
 func (b *bench) live() *unstructured.Unstructured {
 	obj := empty(b.obj)
-	must(b.t, b.admin.Get(b.t.Context(), client.ObjectKeyFromObject(b.obj), obj))
+	b.Must(b.Client.Get(b.T.Context(), client.ObjectKeyFromObject(b.obj), obj))
 	return obj
 }
 
 func (b *bench) matches(d *matcher.Desired) bool {
 	verdict, err := d.Compare(b.live(), "us", matcher.Record{})
-	must(b.t, err)
-	return verdict.Matches() && !b.NeedsTakeover(b.live())
+	b.Must(err)
+	return verdict.Matches() && !b.writer.NeedsTakeover(b.live())
 }
 
 func (b *bench) sent(want int) {
-	b.t.Helper()
-	if got := b.proxy.Reset().Counted(); len(got) != want {
-		b.t.Errorf("want %d requests, got:\n%s", want, got)
+	b.T.Helper()
+	if got := b.Proxy.Reset().Counted(); len(got) != want {
+		b.T.Errorf("want %d requests, got:\n%s", want, got)
 	}
 }
 
@@ -85,19 +84,19 @@ func TestWriterKnowsWhenItIsStale(t *testing.T) {
 	}
 	first := b.create(d)
 	b.sent(1)
-	_, err := b.Create(t.Context(), d)
+	_, err := b.writer.Create(t.Context(), d)
 	stale("it exists", err)
 
-	must(t, b.admin.Update(t.Context(), patched(t, b.live(), `[{"op":"add","path":"/data/c","value":"3"}]`)))
-	_, err = b.Update(t.Context(), d, first, apply.UpdateOptions{Lock: true})
+	harness.Must(t, b.Client.Update(t.Context(), patched(t, b.live(), `[{"op":"add","path":"/data/c","value":"3"}]`)))
+	_, err = b.writer.Update(t.Context(), d, first, apply.UpdateOptions{Lock: true})
 	stale("it has changed", err)
 
-	must(t, b.admin.Delete(t.Context(), b.live()))
-	_, err = b.Update(t.Context(), d, first, apply.UpdateOptions{})
+	harness.Must(t, b.Client.Delete(t.Context(), b.live()))
+	_, err = b.writer.Update(t.Context(), d, first, apply.UpdateOptions{})
 	stale("it has gone", err)
 
-	must(t, b.admin.Create(t.Context(), b.obj.DeepCopy()))
-	_, err = b.Update(t.Context(), d, first, apply.UpdateOptions{Recreate: true, Changed: true})
+	harness.Must(t, b.Client.Create(t.Context(), b.obj.DeepCopy()))
+	_, err = b.writer.Update(t.Context(), d, first, apply.UpdateOptions{Recreate: true, Changed: true})
 	stale("it was replaced", err)
 }
 
@@ -105,11 +104,11 @@ func TestTakeoverOfSeveralManagers(t *testing.T) {
 	for name, stripped := range map[string]bool{"whole": false, "stripped cache": true} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, "configmap")
-			b.PreviousManagers = []string{"old", "us"}
+			b.writer.PreviousManagers = []string{"old", "us"}
 			add := func(key string) string { return `[{"op":"add","path":"/data/` + key + `","value":"x"}]` }
-			must(t, b.admin.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(patched(t, b.obj, add("applied"))), client.FieldOwner("old")))
+			harness.Must(t, b.Client.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(patched(t, b.obj, add("applied"))), client.FieldOwner("old")))
 			for _, manager := range []string{"old", "us", "user"} {
-				must(t, b.admin.Update(t.Context(), patched(t, b.live(), add(manager)), client.FieldOwner(manager)))
+				harness.Must(t, b.Client.Update(t.Context(), patched(t, b.live(), add(manager)), client.FieldOwner(manager)))
 			}
 			live, requests := b.live(), 2
 			if stripped {
@@ -117,8 +116,8 @@ func TestTakeoverOfSeveralManagers(t *testing.T) {
 				requests++
 			}
 			before, d := live.DeepCopy(), b.desired("")
-			_, err := b.Update(t.Context(), d, live, apply.UpdateOptions{Lock: true})
-			must(t, err)
+			_, err := b.writer.Update(t.Context(), d, live, apply.UpdateOptions{Lock: true})
+			harness.Must(t, err)
 			b.sent(requests)
 			if diff := cmp.Diff(map[string]any{"a": "1", "b": "2", "user": "x"}, b.live().Object["data"]); diff != "" || !b.matches(d) {
 				t.Errorf("matches: %v %s", b.matches(d), diff)
@@ -147,24 +146,24 @@ func TestInterruptedUpdateIsFinished(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, "deployment")
-			b.PreviousManagers = []string{"old"}
+			b.writer.PreviousManagers = []string{"old"}
 			b.create(b.desired(""))
-			must(t, b.admin.Update(t.Context(), patched(t, b.live(), old), client.FieldOwner("old")))
-			b.proxy.Reset()
-			remove := b.proxy.Intercept(func(proxy.Request, func() int) error {
-				if len(b.proxy.Requests().Writes()) == tt.failAt {
+			harness.Must(t, b.Client.Update(t.Context(), patched(t, b.live(), old), client.FieldOwner("old")))
+			b.Proxy.Reset()
+			remove := b.Proxy.Intercept(func(proxy.Request, func() int) error {
+				if len(b.Proxy.Requests().Writes()) == tt.failAt {
 					return apierrors.NewServiceUnavailable("cut short")
 				}
 				return nil
 			})
 			d := b.desired(tt.change)
-			written, err := b.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
+			written, err := b.writer.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
 			if !apierrors.IsServiceUnavailable(err) || written.Object.GetResourceVersion() != b.live().GetResourceVersion() || b.matches(d) {
-				t.Fatalf("got %v, matches %v, after:\n%s", err, b.matches(d), b.proxy.Requests())
+				t.Fatalf("got %v, matches %v, after:\n%s", err, b.matches(d), b.Proxy.Requests())
 			}
 			remove()
-			_, err = b.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
-			must(t, err)
+			_, err = b.writer.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
+			harness.Must(t, err)
 			live := b.live()
 			if _, kept, _ := unstructured.NestedInt64(live.Object, "spec", "minReadySeconds"); kept || !b.matches(d) || len(live.GetManagedFields()) != 1 {
 				t.Errorf("not finished: %v", live)
@@ -175,7 +174,7 @@ func TestInterruptedUpdateIsFinished(t *testing.T) {
 
 func TestInitialOnlyFieldSurvivesTakeoverAndRaces(t *testing.T) {
 	b := newBench(t, "deployment")
-	b.PreviousManagers = []string{"old"}
+	b.writer.PreviousManagers = []string{"old"}
 	scale := func(n string) string { return `[{"op":"add","path":"/spec/replicas","value":` + n + `}]` }
 	replicas := func(want int64) {
 		t.Helper()
@@ -183,14 +182,14 @@ func TestInitialOnlyFieldSurvivesTakeoverAndRaces(t *testing.T) {
 			t.Errorf("%d replicas, want %d", got, want)
 		}
 	}
-	must(t, b.admin.Create(t.Context(), patched(t, b.obj, scale("5")), client.FieldOwner("old")))
+	harness.Must(t, b.Client.Create(t.Context(), patched(t, b.obj, scale("5")), client.FieldOwner("old")))
 	d := b.desired(scale("2"), "spec.replicas")
-	written, err := b.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
-	must(t, err)
+	written, err := b.writer.Update(t.Context(), d, b.live(), apply.UpdateOptions{})
+	harness.Must(t, err)
 	replicas(5)
 
-	must(t, b.admin.Update(t.Context(), patched(t, b.live(), scale("7")), client.FieldOwner("autoscaler")))
-	if _, err := b.Update(t.Context(), d, written.Object, apply.UpdateOptions{}); !errors.Is(err, apply.ErrStale) || !b.matches(d) {
+	harness.Must(t, b.Client.Update(t.Context(), patched(t, b.live(), scale("7")), client.FieldOwner("autoscaler")))
+	if _, err := b.writer.Update(t.Context(), d, written.Object, apply.UpdateOptions{}); !errors.Is(err, apply.ErrStale) || !b.matches(d) {
 		t.Errorf("an update from before the scaling: %v", err)
 	}
 	replicas(7)
@@ -202,8 +201,8 @@ func TestKnownResidueCostsNoSecondWrite(t *testing.T) {
 	live := b.create(b.desired(""))
 	b.sent(2)
 	next := b.desired(newImage)
-	_, err := b.Update(t.Context(), next, live, apply.UpdateOptions{Changed: true})
-	must(t, err)
+	_, err := b.writer.Update(t.Context(), next, live, apply.UpdateOptions{Changed: true})
+	harness.Must(t, err)
 	if b.sent(1); !b.matches(next) {
 		t.Error("no match")
 	}
