@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
@@ -19,9 +18,7 @@ import (
 // The cases share one control plane and one restore, since both are slow.
 func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 	t.Parallel()
-	options := shared.Options
-	options.Controllers = false
-	c := cluster.New(t, options)
+	c := fragile.Take(t)
 	cases := []struct {
 		name string
 		// The watch of this resource delivers nothing from the operator's delete onwards.
@@ -75,7 +72,7 @@ func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 	for _, test := range cases {
 		t.Run(test.name, func(t *testing.T) {
 			f := test.f
-			f.t = t
+			f.t, f.T = t, t
 			f.await("the operator has listed again", func(context.Context) error {
 				for _, resource := range []string{"apps", "secrets"} {
 					if !slices.ContainsFunc(f.proxy.Requests().For(resource), isRelist) {

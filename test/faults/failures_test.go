@@ -174,9 +174,7 @@ func TestFault08KillAfterEveryWriteLeaksNothing(t *testing.T) {
 
 func TestFault09OperatorOutlivesAPIServerRestart(t *testing.T) {
 	t.Parallel()
-	options := shared.Options
-	options.Controllers = false
-	f := fixtureOn(t, cluster.New(t, options))
+	f := fixtureOn(t, fragile.Take(t))
 	f.converge(f.shop())
 	assertUntouched := f.guard(f.secret("a-password"), f.role(), f.configMap("a-blue"))
 	f.proxy.Reset()

@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,12 +47,13 @@ func regionCRD() *apiextensionsv1.CustomResourceDefinition {
 	return crd
 }
 
-var shared = cluster.Shared{Options: cluster.Options{
-	CRDs:   []*apiextensionsv1.CustomResourceDefinition{workload.AppCRD(), workload.CRD(siteKind), regionCRD()},
-	Scheme: workload.NewScheme(), Controllers: true,
-}}
+var (
+	shared = harness.Share(harness.AppCluster(workload.CRD(siteKind), regionCRD()))
+	// fragile is for tests that restart or restore the control plane. It has no controllers.
+	fragile = harness.Share(cluster.Options{CRDs: shared.Options.CRDs, Scheme: shared.Options.Scheme})
+)
 
-func TestMain(m *testing.M) { os.Exit(shared.Run(m)) }
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared, fragile)) }
 
 // cacheMode is how the manager's cache is set up.
 type cacheMode string
@@ -68,12 +68,14 @@ var cacheModes = []cacheMode{whole, narrowed, stripped}
 
 // fixture is one App in a namespace of its own, and the operator that serves it.
 type fixture struct {
-	*harness.Operator
+	*harness.Fixture
+	// These are the Fixture's, by shorter names.
 	t         *testing.T
 	c         *cluster.Cluster
 	namespace string
-	app       *App
-	buckets   bucket.Service
+
+	app     *App
+	buckets bucket.Service
 
 	// These may be changed before start.
 	name       string // of the workflow; cluster-scoped objects are seen by every test's operator
@@ -100,12 +102,13 @@ func newFixture(t *testing.T) *fixture {
 
 func fixtureOn(t *testing.T, c *cluster.Cluster) *fixture {
 	t.Helper()
-	namespace := c.Namespace(t)
+	base := harness.New(t, c)
+	namespace := base.Namespace
 	f := &fixture{
-		t: t, c: c, namespace: namespace, name: namespace, mode: whole, namespaces: []string{namespace},
+		Fixture: base, t: t, c: c, namespace: namespace, name: namespace, mode: whole, namespaces: []string{namespace},
 		backoff: schedule.Backoff{First: 50 * time.Millisecond, Max: time.Second},
-		proxy:   c.Proxy(t), pokes: make(chan event.GenericEvent, 1),
-		app: &App{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a"}, Spec: firstSpec()},
+		proxy:   base.Proxy, pokes: make(chan event.GenericEvent, 1),
+		app: &App{ObjectMeta: base.Meta("a"), Spec: firstSpec()},
 	}
 	f.buckets.Intercept = func(verb, id string, do func()) error {
 		if verb == "observe" {
@@ -153,6 +156,7 @@ func (f *fixture) start(graph any, options ...workflow.Option) {
 
 func (f *fixture) run(w *workflow.Workflow[*App]) {
 	f.t.Helper()
+	f.Proxy = f.proxy
 	f.Operator = harness.Start(f.t, f.c, harness.Config{
 		Namespaces: f.namespaces, Proxy: f.proxy,
 		Options: func(o manager.Options) manager.Options {
@@ -186,7 +190,7 @@ func (f *fixture) converge(graph any, options ...workflow.Option) {
 // It takes the App's name, since its goroutine must not read what the test decodes into.
 func (f *fixture) poke(name string) {
 	select {
-	case f.pokes <- event.GenericEvent{Object: &App{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}}:
+	case f.pokes <- event.GenericEvent{Object: &App{ObjectMeta: f.Meta(name)}}:
 	default:
 	}
 }
@@ -216,19 +220,13 @@ func (f *fixture) awaitReady() {
 }
 
 func (f *fixture) isReady(ctx context.Context) error {
-	if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.app), f.app); err != nil {
-		return err
-	}
-	ready := meta.FindStatusCondition(f.app.Status.Conditions, "Ready")
-	if ready == nil || ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != f.app.Generation {
-		return fmt.Errorf("at generation %d, Ready is %+v", f.app.Generation, ready)
-	}
-	return nil
+	_, err := harness.CheckCondition(ctx, f.Client, f.app, "Ready", metav1.ConditionTrue)
+	return err
 }
 
 func (f *fixture) awaitUnready(parts ...string) metav1.Condition {
 	f.t.Helper()
-	return harness.AwaitUnready(f.t, f.c, f.app, parts...)
+	return f.AwaitUnready(f.app, parts...)
 }
 
 func (f *fixture) isGone(ctx context.Context) error {
@@ -240,17 +238,15 @@ func (f *fixture) isGone(ctx context.Context) error {
 }
 
 // awaitEvents waits for an Event with the reason, and returns all that have it.
-func (f *fixture) awaitEvents(reason string) []eventsv1.Event {
+func (f *fixture) awaitEvents(reason string) (events []eventsv1.Event) {
 	f.t.Helper()
-	var events eventsv1.EventList
-	f.await("an Event for "+reason, func(ctx context.Context) error {
-		err := f.c.Client.List(ctx, &events, client.InNamespace(f.namespace), client.MatchingFields{"reason": reason})
-		if err == nil && len(events.Items) == 0 {
+	f.await("an Event for "+reason, func(context.Context) error {
+		if events = f.Events(client.MatchingFields{"reason": reason}); len(events) == 0 {
 			return errors.New("there is none")
 		}
-		return err
+		return nil
 	})
-	return events.Items
+	return events
 }
 
 func (f *fixture) awaitLog(parts ...string) {
@@ -269,9 +265,7 @@ func containsAll(text string, parts ...string) bool {
 
 func (f *fixture) must(err error) {
 	f.t.Helper()
-	if err != nil {
-		f.t.Fatal(err)
-	}
+	f.Must(err)
 }
 
 // check is must for a hook, which runs on another goroutine than the test.
@@ -284,37 +278,36 @@ func (f *fixture) check(err error) {
 
 func (f *fixture) create(obj client.Object) {
 	f.t.Helper()
-	f.must(f.c.Client.Create(f.t.Context(), obj, client.FieldOwner("other")))
+	f.Create(obj)
 }
 
 func (f *fixture) delete(obj client.Object, options ...client.DeleteOption) {
 	f.t.Helper()
-	f.must(f.c.Client.Delete(f.t.Context(), obj, options...))
+	f.Delete(obj, options...)
 }
 
 // patch sends a merge patch as the field manager "other".
 func (f *fixture) patch(obj client.Object, patch string) error {
-	return f.c.Client.Patch(f.t.Context(), obj, client.RawPatch("application/merge-patch+json", []byte(patch)), client.FieldOwner("other"))
+	return f.Patch(obj, patch)
 }
 
 func (f *fixture) editSpec(change func(*workload.AppSpec)) {
 	f.t.Helper()
-	harness.Edit(f.t, f.c, f.app, func() { change(&f.app.Spec) })
+	f.Edit(f.app, func() { change(&f.app.Spec) })
 }
 
 func (f *fixture) configMap(name string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}
+	return &corev1.ConfigMap{ObjectMeta: f.Meta(name)}
 }
 
 func (f *fixture) secret(name string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}
+	return &corev1.Secret{ObjectMeta: f.Meta(name)}
 }
 
 // read fills obj in from the API server.
 func read[T client.Object](f *fixture, obj T) T {
 	f.t.Helper()
-	f.must(f.c.Client.Get(f.t.Context(), client.ObjectKeyFromObject(obj), obj))
-	return obj
+	return harness.Read(f.Fixture, obj)
 }
 
 // guard returns a function that fails the test if any of the objects has changed or gone since.
