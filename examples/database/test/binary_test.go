@@ -16,6 +16,7 @@ import (
 
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // The program has exactly the rules that it prints. It watches every namespace, so it has a cluster to itself.
@@ -33,21 +34,21 @@ func TestProgramAsItsServiceAccount(t *testing.T) {
 		t.Errorf("the shipped role lacks rules (%v): %s", err, output)
 	}
 	printed, err := exec.Command(program, "rbac").Output()
-	must(t, err)
+	harness.Must(t, err)
 	role := &rbacv1.ClusterRole{}
-	must(t, yaml.Unmarshal(printed, role))
+	harness.Must(t, yaml.Unmarshal(printed, role))
 	role.Name = "database-operator"
 	account := load(t, "rbac/service_account.yaml", &corev1.ServiceAccount{})
-	w.create(account, role, load(t, "rbac/role_binding.yaml", &rbacv1.ClusterRoleBinding{}))
-	user := rest.CopyConfig(w.cluster.Config)
+	w.Create(account, role, load(t, "rbac/role_binding.yaml", &rbacv1.ClusterRoleBinding{}))
+	user := rest.CopyConfig(w.Cluster.Config)
 	user.Impersonate.UserName = "system:serviceaccount:" + account.Namespace + ":" + account.Name
 	p := w.startProxy(user)
-	must(t, p.WriteKubeconfig(kubeconfig))
+	harness.Must(t, p.WriteKubeconfig(kubeconfig))
 
 	var logs strings.Builder
 	operator := exec.Command(program, "--kubeconfig", kubeconfig, "--zap-log-level=debug")
 	operator.Stderr = &logs
-	must(t, operator.Start())
+	harness.Must(t, operator.Start())
 	t.Cleanup(func() {
 		_ = operator.Process.Signal(syscall.SIGTERM) // if it has ended, Wait says how
 		if err := operator.Wait(); err != nil || t.Failed() {
@@ -56,7 +57,7 @@ func TestProgramAsItsServiceAccount(t *testing.T) {
 		w.checkLeaks(logs.String())
 	})
 
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	w.expect("0", uriOf(w.awaitReady()), "SELECT count(placed_at) FROM orders")
 	w.deleteAll()
 	w.expectInServer(0, 0)

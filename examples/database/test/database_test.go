@@ -14,13 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/examples/database/api/v1alpha1"
-	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/harness"
 )
 
 func TestCreate(t *testing.T) {
 	forBothAdmins(t, func(w *world) {
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		connection := w.awaitReady()
 		uri := uriOf(connection)
 
@@ -46,17 +44,17 @@ func TestCreate(t *testing.T) {
 
 func TestSilence(t *testing.T) {
 	w := newWorld(t)
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	w.awaitReady()
-	w.operator.Settle()
-	w.operator.Proxy.Reset()
+	w.Settle()
+	w.Proxy.Reset()
 	logged := len(server.Log())
 
-	w.operator.AwaitPass(func() {})
-	w.operator.AwaitPass(func() {})
-	w.operator.AssertSilent("while polling")
-	w.operator.Restart()
-	w.operator.AssertSilent("after a restart")
+	w.AwaitPass(func() {})
+	w.AwaitPass(func() {})
+	w.AssertSilent("while polling")
+	w.Restart()
+	w.AssertSilent("after a restart")
 
 	since := server.Log()[logged:]
 	if !strings.Contains(since, "'"+w.name+"'") {
@@ -69,7 +67,7 @@ func TestSilence(t *testing.T) {
 
 func TestDriftInPostgreSQL(t *testing.T) {
 	forBothAdmins(t, func(w *world) {
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		connection := w.awaitReady()
 		for _, drift := range []string{
 			"ALTER ROLE %s PASSWORD 'another'",
@@ -97,9 +95,9 @@ func TestDriftInPostgreSQL(t *testing.T) {
 func (w *world) awaitConnection(what string, check func(*corev1.Secret) bool) *corev1.Secret {
 	w.Helper()
 	var secret *corev1.Secret
-	cluster.Eventually(w, "the connection Secret "+what, func(ctx context.Context) error {
+	w.Await("the connection Secret "+what, func(ctx context.Context) error {
 		secret = &corev1.Secret{}
-		err := w.cluster.Client.Get(ctx, client.ObjectKey{Namespace: w.name, Name: "shop-connection"}, secret)
+		err := w.Client.Get(ctx, client.ObjectKey{Namespace: w.name, Name: "shop-connection"}, secret)
 		if err == nil && !check(secret) {
 			err = errors.New("not yet")
 		}
@@ -111,17 +109,17 @@ func (w *world) awaitConnection(what string, check func(*corev1.Secret) bool) *c
 
 func TestDriftInSecrets(t *testing.T) {
 	w := newWorld(t)
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	first := w.awaitReady()
 	asFirst := func(secret *corev1.Secret) bool { return cmp.Equal(secret.Data, first.Data) }
 
 	edited := first.DeepCopy()
-	harness.Edit(t, w.cluster, edited, func() { edited.Data["password"] = []byte("wrong") })
+	w.Edit(edited, func() { edited.Data["password"] = []byte("wrong") })
 	w.awaitConnection("is repaired", asFirst)
-	w.delete(edited)
+	w.Delete(edited)
 	w.awaitConnection("is back", asFirst)
 
-	w.delete(w.secret("shop-password"))
+	w.Delete(w.secret("shop-password"))
 	rotated := w.awaitConnection("has a new password", func(secret *corev1.Secret) bool { return !asFirst(secret) })
 	w.expect("0", uriOf(rotated), "SELECT count(*) FROM orders")
 	if _, err := query(t.Context(), uriOf(first), "SELECT 1"); err == nil || !strings.Contains(err.Error(), "28P01") {
@@ -129,26 +127,26 @@ func TestDriftInSecrets(t *testing.T) {
 	}
 
 	password := w.secret("shop-password")
-	harness.Edit(t, w.cluster, password, func() { password.Data["password"] = []byte("ends in a newline\n") })
+	w.Edit(password, func() { password.Data["password"] = []byte("ends in a newline\n") })
 	w.awaitUnready("Password", "printable ASCII")
 	const chosen = `it's "mine" \ @:/?#%+`
-	harness.Edit(t, w.cluster, password, func() { password.Data["password"] = []byte(chosen) })
+	w.Edit(password, func() { password.Data["password"] = []byte(chosen) })
 	connection := w.awaitConnection("has the chosen password", func(secret *corev1.Secret) bool { return string(secret.Data["password"]) == chosen })
 	w.expect("0", uriOf(connection), "SELECT count(*) FROM orders")
 }
 
 func TestAdminSecret(t *testing.T) {
 	w := newWorld(t)
-	w.create(w.db)
+	w.Create(w.db)
 	w.awaitUnready("AdminSecret", "postgres-admin", "does not exist")
 	w.expectInServer(0, 0)
 
 	good := w.admin.StringData
 	w.admin.StringData = nil
-	w.create(w.admin)
+	w.Create(w.admin)
 	w.awaitUnready("needs the keys host, username and password")
 	set := func(key, value string) {
-		harness.Edit(t, w.cluster, w.admin, func() {
+		w.Edit(w.admin, func() {
 			w.admin.Data = map[string][]byte{}
 			for key, value := range good {
 				w.admin.Data[key] = []byte(value + "\n") // as echo and base64 leave it

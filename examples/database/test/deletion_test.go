@@ -15,17 +15,16 @@ import (
 
 	"github.com/espalier/espalier/examples/database/api/v1alpha1"
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/harness"
 )
 
 func TestPolicyDelete(t *testing.T) {
 	forBothAdmins(t, func(w *world) {
 		w.db.Spec.RetentionPolicy = v1alpha1.Delete
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		connection, password := w.awaitReady(), w.secret("shop-password")
 		w.connect(uriOf(connection)) // an application is still connected
-		w.delete(w.db)
-		harness.AwaitGone(w, w.cluster, w.db, connection, password)
+		w.Delete(w.db)
+		w.AwaitGone(w.db, connection, password)
 		w.expectInServer(0, 0)
 		w.secret(w.admin.Name)
 	})
@@ -34,10 +33,10 @@ func TestPolicyDelete(t *testing.T) {
 func TestRetainByDefault(t *testing.T) {
 	forBothAdmins(t, func(w *world) {
 		w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"))
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		before := w.awaitReady()
-		must(w, w.cluster.Client.Delete(w.Context(), w.db, client.PropagationPolicy(metav1.DeletePropagationForeground)))
-		harness.AwaitGone(w, w.cluster, w.db)
+		w.Must(w.Client.Delete(w.Context(), w.db, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+		w.AwaitGone(w.db)
 		w.expect("a", uriOf(before), listItems)
 
 		w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("b"))
@@ -50,7 +49,7 @@ func TestRetainByDefault(t *testing.T) {
 
 		password := w.secret("shop-password")
 		w.deleteAll()
-		harness.AwaitGone(w, w.cluster, after, password)
+		w.AwaitGone(after, password)
 		w.expectInServer(0, 0)
 	})
 }
@@ -61,20 +60,20 @@ func TestDeleteWithoutAdmin(t *testing.T) {
 		t.Run(string(policy), func(t *testing.T) {
 			w := newWorld(t)
 			w.db.Spec.RetentionPolicy = policy
-			w.create(w.admin.DeepCopy(), w.db)
+			w.Create(w.admin.DeepCopy(), w.db)
 			w.awaitReady()
-			w.delete(w.admin)
+			w.Delete(w.admin)
 			w.awaitUnready("postgres-admin", "does not exist")
-			w.delete(w.secret("shop-password"))
-			w.delete(w.db)
+			w.Delete(w.secret("shop-password"))
+			w.Delete(w.db)
 			left := 1
 			if policy == v1alpha1.Delete {
 				w.awaitUnready("to be removed after Database")
 				w.expectInServer(1, 1)
-				w.create(w.admin)
+				w.Create(w.admin)
 				left = 0
 			}
-			harness.AwaitGone(t, w.cluster, w.db)
+			w.AwaitGone(w.db)
 			w.expectInServer(left, left)
 		})
 	}
@@ -87,7 +86,7 @@ func (w *world) namespace() *corev1.Namespace {
 func (w *world) deleteNamespace() {
 	w.Helper()
 	w.namespaceDeleted = true
-	w.delete(w.namespace())
+	w.Delete(w.namespace())
 }
 
 func TestNamespaceDeletion(t *testing.T) {
@@ -95,15 +94,15 @@ func TestNamespaceDeletion(t *testing.T) {
 	t.Run("admin goes first", func(t *testing.T) {
 		w := newWorld(t)
 		w.db.Spec.RetentionPolicy = v1alpha1.Delete
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		w.awaitReady()
-		w.delete(w.admin)
+		w.Delete(w.admin)
 		w.awaitUnready("does not exist")
 		w.deleteNamespace()
-		harness.AwaitGone(t, w.cluster, w.namespace())
+		w.AwaitGone(w.namespace())
 		w.expectInServer(1, 1)
 		for _, left := range []string{"Database is left behind", "Role is left behind"} {
-			if !slices.ContainsFunc(w.operator.Logs(), func(line string) bool {
+			if !slices.ContainsFunc(w.Logs(), func(line string) bool {
 				return strings.Contains(line, left) && strings.Contains(line, `\"`+w.name+`\"`)
 			}) {
 				t.Errorf("no warning says %q, and names it", left)
@@ -114,26 +113,26 @@ func TestNamespaceDeletion(t *testing.T) {
 	t.Run("admin goes last", func(t *testing.T) {
 		w := newWorld(t)
 		w.db.Spec.RetentionPolicy, w.admin.Finalizers = v1alpha1.Delete, []string{"example.com/hold"}
-		w.create(w.admin, w.db)
+		w.Create(w.admin, w.db)
 		w.awaitReady()
 		w.deleteNamespace()
-		harness.AwaitGone(t, w.cluster, w.db)
+		w.AwaitGone(w.db)
 		w.expectInServer(0, 0)
-		harness.Edit(t, w.cluster, w.admin, func() { w.admin.Finalizers = nil })
-		harness.AwaitGone(t, w.cluster, w.namespace())
+		w.Edit(w.admin, func() { w.admin.Finalizers = nil })
+		w.AwaitGone(w.namespace())
 	})
 
 	t.Run("retained", func(t *testing.T) {
 		w := newWorld(t)
 		w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"))
-		w.create(w.admin.DeepCopy(), w.db)
+		w.Create(w.admin.DeepCopy(), w.db)
 		w.awaitReady()
 		w.deleteNamespace()
-		harness.AwaitGone(t, w.cluster, w.namespace())
+		w.AwaitGone(w.namespace())
 
-		w.create(w.namespace())
+		w.Create(w.namespace())
 		cluster.Eventually(t, "the new namespace admits objects", func(ctx context.Context) error {
-			return w.cluster.Client.Create(ctx, w.admin)
+			return w.Client.Create(ctx, w.admin)
 		})
 		w.createAgain()
 		w.expect("a", uriOf(w.awaitReady()), listItems)

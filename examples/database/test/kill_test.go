@@ -22,21 +22,21 @@ import (
 // killAfter calls cause, and cuts the operator off from both servers as it sends the statement.
 func (w *world) killAfter(statement string, cause func()) {
 	w.Helper()
-	w.relay.CutAfter(statement, w.operator.Proxy.Cut)
+	w.relay.CutAfter(statement, w.Proxy.Cut)
 	cause()
-	cluster.Eventually(w, "the operator sends "+statement, func(context.Context) error {
+	w.Await("the operator sends "+statement, func(context.Context) error {
 		if !w.relay.IsCut() {
 			return errors.New("it has not")
 		}
 		return nil
 	})
-	w.operator.Stop()
+	w.Stop()
 }
 
 func (w *world) startSuccessor() {
 	w.relay.Restore()
-	w.operator.Proxy.Restore()
-	w.operator.Start()
+	w.Proxy.Restore()
+	w.Start()
 }
 
 func TestKilledWhileCreating(t *testing.T) {
@@ -45,7 +45,7 @@ func TestKilledWhileCreating(t *testing.T) {
 		t.Run(strings.TrimSuffix(statement, "\x00"), func(t *testing.T) {
 			w := newWorld(t)
 			w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"), insert("b"), insert("c"))
-			w.killAfter(statement, func() { w.create(w.admin, w.db) })
+			w.killAfter(statement, func() { w.Create(w.admin, w.db) })
 			password := w.secret("shop-password").Data["password"]
 
 			w.startSuccessor()
@@ -66,14 +66,14 @@ func TestKilledAfterEachWrite(t *testing.T) {
 	w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"))
 	var killed atomic.Bool
 	var oneAtATime sync.Mutex // or a dead operator's second write could cut off its successor
-	w.operator.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	w.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if !r.IsWrite() {
 			return nil
 		}
 		oneAtATime.Lock()
 		defer oneAtATime.Unlock()
 		if forward() != 0 {
-			w.operator.Proxy.Cut()
+			w.Proxy.Cut()
 			killed.Store(true)
 		}
 		return proxy.ErrDisconnect
@@ -87,11 +87,11 @@ func TestKilledAfterEachWrite(t *testing.T) {
 				}
 				return nil
 			})
-			w.operator.Stop()
+			w.Stop()
 			killed.Store(false)
 			var db v1alpha1.Database
-			err := w.cluster.Client.Get(t.Context(), client.ObjectKeyFromObject(w.db), &db)
-			must(t, client.IgnoreNotFound(err))
+			err := w.Client.Get(t.Context(), client.ObjectKeyFromObject(w.db), &db)
+			harness.Must(t, client.IgnoreNotFound(err))
 			w.startSuccessor()
 			if reached(&db, err != nil) {
 				return
@@ -100,26 +100,26 @@ func TestKilledAfterEachWrite(t *testing.T) {
 		t.Fatalf("30 writes were not enough until %s", what)
 	}
 
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	killUntil("it is ready", func(db *v1alpha1.Database, _ bool) bool {
 		return meta.IsStatusConditionTrue(db.Status.Conditions, "Ready")
 	})
 	connection, password := w.awaitReady(), w.secret("shop-password")
 	w.expect("a", uriOf(connection), listItems)
-	w.delete(w.db)
+	w.Delete(w.db)
 	killUntil("it has gone", func(_ *v1alpha1.Database, gone bool) bool { return gone })
-	harness.AwaitGone(t, w.cluster, connection, password)
+	w.AwaitGone(connection, password)
 	w.expectInServer(0, 0)
 }
 
 func TestDeletedBeforeTheComment(t *testing.T) {
 	w := newWorld(t)
 	w.db.Spec.RetentionPolicy = v1alpha1.Delete
-	w.killAfter("CREATE DATABASE", func() { w.create(w.admin, w.db) })
+	w.killAfter("CREATE DATABASE", func() { w.Create(w.admin, w.db) })
 	w.awaitValue("true", superuserURI(), "SELECT shobj_description(oid, 'pg_database') IS NULL FROM pg_database WHERE datname = $1", w.name)
-	w.delete(w.db)
+	w.Delete(w.db)
 	w.startSuccessor()
-	harness.AwaitGone(t, w.cluster, w.db)
+	w.AwaitGone(w.db)
 	w.expectInServer(0, 0)
 }
 
@@ -127,22 +127,22 @@ func TestDeletedBeforeTheComment(t *testing.T) {
 func TestDeletedDuringCreate(t *testing.T) {
 	w := newWorld(t)
 	w.db.Spec.RetentionPolicy = v1alpha1.Delete
-	w.killAfter("CREATE ROLE", func() { w.create(w.admin, w.db) })
+	w.killAfter("CREATE ROLE", func() { w.Create(w.admin, w.db) })
 	w.awaitValue("1", superuserURI(), "SELECT count(*) FROM pg_roles WHERE rolname = $1", w.name)
 	blocker := w.connect(superuserURI())
 	_, err := blocker.Exec(t.Context(), `BEGIN; DROP ROLE "`+w.name+`"`) // locks the owner, and is never committed
-	must(t, err)
+	harness.Must(t, err)
 	w.relay.Restore()
-	w.operator.Proxy.Restore()
-	w.killAfter("CREATE DATABASE", w.operator.Start)
+	w.Proxy.Restore()
+	w.killAfter("CREATE DATABASE", w.Start)
 
 	const waiting = "SELECT count(*) FROM pg_stat_activity WHERE usename = $1 AND wait_event_type = 'Lock'"
 	w.awaitValue("1", superuserURI(), waiting, w.name+"-admin")
-	w.delete(w.db)
+	w.Delete(w.db)
 	w.startSuccessor()
 	w.awaitValue("2", superuserURI(), waiting, w.name+"-admin")
-	must(t, blocker.Close(t.Context()))
-	harness.AwaitGone(t, w.cluster, w.db)
+	harness.Must(t, blocker.Close(t.Context()))
+	w.AwaitGone(w.db)
 	w.expectInServer(0, 0)
 }
 
@@ -152,11 +152,11 @@ func TestKilledWhileDeleting(t *testing.T) {
 		t.Run(statement, func(t *testing.T) {
 			w := newWorld(t)
 			w.db.Spec.RetentionPolicy = v1alpha1.Delete
-			w.create(w.admin, w.db)
+			w.Create(w.admin, w.db)
 			connection, password := w.awaitReady(), w.secret("shop-password")
-			w.killAfter(statement, func() { w.delete(w.db) })
+			w.killAfter(statement, func() { w.Delete(w.db) })
 			w.startSuccessor()
-			harness.AwaitGone(t, w.cluster, w.db, connection, password)
+			w.AwaitGone(w.db, connection, password)
 			w.expectInServer(0, 0)
 		})
 	}

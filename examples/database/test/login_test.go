@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	sql "github.com/espalier/espalier/examples/database/internal/postgres"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/postgres"
 )
 
@@ -15,13 +16,13 @@ func TestOnlyAnAnswerSettlesWhetherAPasswordWorks(t *testing.T) {
 	needServer(t)
 	loginAt := func(address, username, password string) sql.Login {
 		host, port, err := net.SplitHostPort(address)
-		must(t, err)
+		harness.Must(t, err)
 		return sql.Login{Host: host, Port: port, SSLMode: "disable", Username: username, Password: password, Database: "postgres"}
 	}
 	const name, mark = "password-check", "ours"
 	admin := loginAt(server.Address, postgres.Superuser, server.Password)
-	must(t, sql.CreateRole(t.Context(), admin, loginAt(server.Address, name, "right"), mark))
-	defer func() { must(t, sql.DropRole(t.Context(), admin, name)) }()
+	harness.Must(t, sql.CreateRole(t.Context(), admin, loginAt(server.Address, name, "right"), mark))
+	defer func() { harness.Must(t, sql.DropRole(t.Context(), admin, name)) }()
 
 	relay := server.Relay(t)
 	for password, works := range map[string]bool{"right": true, "wrong": false} {

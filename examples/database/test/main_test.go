@@ -16,9 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -42,7 +40,7 @@ const poll = 2 * time.Second
 
 var (
 	scheme = runtime.NewScheme()
-	shared = cluster.Shared{Options: cluster.Options{Scheme: scheme, CRDPaths: []string{"../config/crd"}, Controllers: true}}
+	shared = harness.Share(cluster.Options{Scheme: scheme, CRDPaths: []string{"../config/crd"}, Controllers: true})
 
 	server      *postgres.Server
 	startServer = sync.OnceValue(func() (err error) {
@@ -56,7 +54,7 @@ var (
 func TestMain(m *testing.M) {
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
 	utilruntime.Must(v1alpha1.AddToScheme(scheme))
-	code := shared.Run(m)
+	code := harness.Main(m, shared)
 	if server != nil {
 		server.Stop()
 	}
@@ -66,9 +64,8 @@ func TestMain(m *testing.M) {
 // world is one test's namespace, with an admin that is no superuser.
 type world struct {
 	*testing.T
-	cluster  *cluster.Cluster
-	operator *harness.Operator
-	relay    *postgres.Relay
+	*harness.Fixture
+	relay *postgres.Relay
 	// name is that of the namespace, and by default of the role and the database.
 	name string
 	// admin and db have not been created.
@@ -85,7 +82,7 @@ func needServer(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs PostgreSQL")
 	}
-	must(t, startServer())
+	harness.Must(t, startServer())
 }
 
 // newWorld starts an operator too. When the test ends, it checks that no password has leaked.
@@ -95,31 +92,31 @@ func newWorld(t *testing.T) *world {
 	needServer(t)
 	w := worldIn(t, shared.Get(t))
 	databases, err := controller.NewWorkflow(poll)
-	must(t, err)
+	harness.Must(t, err)
 	role := load(t, "rbac/role.yaml", &rbacv1.ClusterRole{})
-	w.operator = harness.Start(t, w.cluster, harness.Config{
-		Namespaces: []string{w.name},
-		Proxy:      w.startProxy(w.cluster.User(t, role.Rules...)),
+	w.Proxy = w.startProxy(w.Cluster.User(t, role.Rules...))
+	w.StartOperator(harness.Config{
 		Options: func(options manager.Options) manager.Options {
 			options.Scheme = scheme
 			return workflow.Narrow(options, databases)
 		},
 		Setup: func(mgr manager.Manager) error { return databases.SetupWithManager(mgr) },
 	})
-	t.Cleanup(func() { w.checkLeaks(strings.Join(w.operator.Logs(), "\n")) })
+	t.Cleanup(func() { w.checkLeaks(strings.Join(w.Logs(), "\n")) })
 	return w
 }
 
 func worldIn(t *testing.T, c *cluster.Cluster) *world {
 	t.Helper()
-	w := &world{T: t, cluster: c, name: c.Namespace(t), relay: server.Relay(t)}
+	w := &world{T: t, Fixture: harness.New(t, c), relay: server.Relay(t)}
+	w.name = w.Namespace
 	username, password := w.name+"-admin", rand.Text()+" @:/?#%+"
 	w.passwords = []string{password[:20], server.Password}
 	w.sql("CREATE ROLE %s LOGIN CREATEROLE CREATEDB PASSWORD '"+strings.ReplaceAll(password, "%", "%%")+"'", username)
 	host, port, err := net.SplitHostPort(w.relay.Address)
-	must(t, err)
+	harness.Must(t, err)
 	w.admin = &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: w.name, Name: "postgres-admin"},
+		ObjectMeta: w.Meta("postgres-admin"),
 		StringData: map[string]string{"host": host, "port": port, "username": username, "password": password},
 	}
 	w.db = load(t, "samples/database.yaml", &v1alpha1.Database{})
@@ -129,10 +126,8 @@ func worldIn(t *testing.T, c *cluster.Cluster) *world {
 }
 
 func (w *world) checkLeaks(logs string) {
-	var events eventsv1.EventList
-	must(w, w.cluster.Client.List(context.Background(), &events, client.InNamespace(w.name)))
-	objects, err := json.Marshal([]any{events, w.db})
-	must(w, err)
+	objects, err := json.Marshal([]any{w.Events(), w.db})
+	w.Must(err)
 	for place, text := range map[string]string{"the operator's log": logs, "the server's log": server.Log(), "an Event or the Database": string(objects)} {
 		for _, password := range w.passwords {
 			if strings.Contains(text, password) {
@@ -158,36 +153,24 @@ func forBothAdmins(t *testing.T, test func(*world)) {
 	})
 }
 
-func (w *world) create(objects ...client.Object) {
-	w.Helper()
-	for _, obj := range objects {
-		harness.Create(w, w.cluster, obj)
-	}
-}
-
-func (w *world) delete(obj client.Object) {
-	w.Helper()
-	must(w, w.cluster.Client.Delete(w.Context(), obj))
-}
-
 func (w *world) edit(change func(*v1alpha1.DatabaseSpec)) {
 	w.Helper()
-	harness.Edit(w, w.cluster, w.db, func() { change(&w.db.Spec) })
+	w.Edit(w.db, func() { change(&w.db.Spec) })
 }
 
 // deleteAll deletes the Database under the policy Delete, and waits until it has gone.
 func (w *world) deleteAll() {
 	w.Helper()
 	w.edit(func(spec *v1alpha1.DatabaseSpec) { spec.RetentionPolicy = v1alpha1.Delete })
-	w.delete(w.db)
-	harness.AwaitGone(w, w.cluster, w.db)
+	w.Delete(w.db)
+	w.AwaitGone(w.db)
 }
 
 // createAgain creates a Database with the name and the spec of the one that has gone.
 func (w *world) createAgain() {
 	w.Helper()
-	w.db = &v1alpha1.Database{ObjectMeta: metav1.ObjectMeta{Namespace: w.name, Name: w.db.Name}, Spec: w.db.Spec}
-	w.create(w.db)
+	w.db = &v1alpha1.Database{ObjectMeta: w.Meta(w.db.Name), Spec: w.db.Spec}
+	w.Create(w.db)
 }
 
 // awaitReady returns the connection Secret.
@@ -206,29 +189,14 @@ func (w *world) awaitUnready(parts ...string) {
 
 func (w *world) await(status metav1.ConditionStatus, parts ...string) {
 	w.Helper()
-	cluster.Eventually(w, fmt.Sprintf("Ready is %s %q", status, parts), func(ctx context.Context) error {
-		var db v1alpha1.Database
-		if err := w.cluster.Client.Get(ctx, client.ObjectKeyFromObject(w.db), &db); err != nil {
-			return err
-		}
-		w.db = &db
-		ready := meta.FindStatusCondition(db.Status.Conditions, "Ready")
-		matches := ready != nil && ready.Status == status && ready.ObservedGeneration == db.Generation
-		for _, part := range parts {
-			matches = matches && strings.Contains(ready.Message, part)
-		}
-		if !matches {
-			return fmt.Errorf("at generation %d it is %+v", db.Generation, ready)
-		}
-		return nil
-	})
+	db := &v1alpha1.Database{ObjectMeta: w.Meta(w.db.Name)}
+	w.AwaitCondition(db, "Ready", status, parts...)
+	w.db = db
 }
 
 func (w *world) secret(name string) *corev1.Secret {
 	w.Helper()
-	var secret corev1.Secret
-	must(w, w.cluster.Client.Get(w.Context(), client.ObjectKey{Namespace: w.name, Name: name}, &secret))
-	return &secret
+	return harness.Read(w.Fixture, &corev1.Secret{ObjectMeta: w.Meta(name)})
 }
 
 func superuserURI() string {
@@ -240,7 +208,7 @@ func uriOf(connection *corev1.Secret) string { return string(connection.Data["ur
 func (w *world) connect(uri string) *pgx.Conn {
 	w.Helper()
 	conn, err := pgx.Connect(w.Context(), uri)
-	must(w, err)
+	w.Must(err)
 	w.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
 }
@@ -255,7 +223,7 @@ func (w *world) sql(format string, names ...string) {
 	conn := w.connect(superuserURI() + "?log_statement=none")
 	defer conn.Close(w.Context())
 	_, err := conn.Exec(w.Context(), fmt.Sprintf(format, quoted...))
-	must(w, err)
+	w.Must(err)
 }
 
 // query returns the one value of a query as text.
@@ -273,7 +241,7 @@ func query(ctx context.Context, uri, sql string, args ...any) (string, error) {
 func (w *world) query(uri, sql string, args ...any) string {
 	w.Helper()
 	value, err := query(w.Context(), uri, sql, args...)
-	must(w, err)
+	w.Must(err)
 	return value
 }
 
@@ -286,7 +254,7 @@ func (w *world) expect(want, uri, sql string, args ...any) {
 
 func (w *world) awaitValue(want, uri, sql string, args ...any) {
 	w.Helper()
-	cluster.Eventually(w, sql+" gives "+want, func(ctx context.Context) error {
+	w.Await(sql+" gives "+want, func(ctx context.Context) error {
 		got, err := query(ctx, uri, sql, args...)
 		if err == nil && got != want {
 			err = fmt.Errorf("it gives %q", got)
@@ -305,10 +273,8 @@ func (w *world) expectInServer(roles, databases int) {
 // startProxy fails the test at its end if the user has lacked a right.
 func (w *world) startProxy(user *rest.Config) *proxy.Proxy {
 	w.Helper()
-	p, err := proxy.Start(user)
-	must(w, err)
+	p := harness.StartProxy(w, user)
 	w.Cleanup(func() {
-		p.Close()
 		refused := p.Requests().Counted().Where(func(r proxy.Request) bool {
 			return r.ServerCode == 403 && (!w.namespaceDeleted || r.Verb != "apply")
 		})
@@ -323,14 +289,7 @@ func (w *world) startProxy(user *rest.Config) *proxy.Proxy {
 func load[T client.Object](t *testing.T, path string, into T) T {
 	t.Helper()
 	text, err := os.ReadFile("../config/" + path)
-	must(t, err)
-	must(t, yaml.UnmarshalStrict(text, into))
+	harness.Must(t, err)
+	harness.Must(t, yaml.UnmarshalStrict(text, into))
 	return into
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

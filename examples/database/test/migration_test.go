@@ -24,7 +24,7 @@ func (w *world) addMigrations(more ...v1alpha1.Migration) {
 func TestNewMigrations(t *testing.T) {
 	w := newWorld(t)
 	w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"))
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	uri := uriOf(w.awaitReady())
 
 	w.addMigrations(
@@ -46,7 +46,7 @@ func TestNewMigrations(t *testing.T) {
 func TestFailingMigration(t *testing.T) {
 	w := newWorld(t)
 	w.asSuperuser()
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	uri := uriOf(w.awaitReady())
 	w.addMigrations(insert("a"), v1alpha1.Migration{Name: "b", SQL: "SELECT 1/0"}, insert("c"))
 	w.awaitUnready("Schema", `migration "b"`, "division by zero")
@@ -71,7 +71,7 @@ func TestARebuiltServerIsMigratedAgain(t *testing.T) {
 	w := newWorld(t)
 	emptyServer := func() *postgres.Server {
 		s, err := postgres.Start(t.Context())
-		must(t, err)
+		harness.Must(t, err)
 		t.Cleanup(s.Stop)
 		return s
 	}
@@ -79,13 +79,13 @@ func TestARebuiltServerIsMigratedAgain(t *testing.T) {
 	w.relay.Redirect(first)
 	w.admin.StringData["username"], w.admin.StringData["password"] = postgres.Superuser, first.Password
 	w.db.Spec.Migrations = append(w.db.Spec.Migrations, insert("a"))
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	uri := uriOf(w.awaitReady())
 	const oid = "SELECT oid FROM pg_database WHERE datname = current_database()"
 	before := w.query(uri, oid)
 
 	w.relay.Redirect(rebuilt)
-	harness.Edit(w, w.cluster, w.admin, func() { w.admin.Data["password"] = []byte(rebuilt.Password) })
+	w.Edit(w.admin, func() { w.admin.Data["password"] = []byte(rebuilt.Password) })
 	w.awaitValue("a", uri, listItems)
 	w.expect(before, uri, oid) // or the OID alone would have told them apart
 }

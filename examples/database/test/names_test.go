@@ -27,7 +27,7 @@ func TestHostileNames(t *testing.T) {
 			name := name + rand.String(3)
 			w.db.Name = strings.Repeat("long.", 50) + "est"
 			w.db.Spec.DatabaseName, w.db.Spec.RoleName = v1alpha1.Identifier(name), v1alpha1.Identifier(name)
-			w.create(w.admin, w.db)
+			w.Create(w.admin, w.db)
 			w.expect(name+"|"+name+"|0", uriOf(w.awaitReady()), "SELECT current_user || '|' || current_database() || '|' || count(*) FROM orders")
 			w.expectInServer(1, 1)
 			w.deleteAll()
@@ -42,19 +42,19 @@ func TestRefusedNames(t *testing.T) {
 		role, database := w.db.DeepCopy(), w.db.DeepCopy()
 		role.Spec.RoleName, database.Spec.DatabaseName = name, name
 		for field, db := range map[string]*v1alpha1.Database{"spec.roleName": role, "spec.databaseName": database} {
-			if err := w.cluster.Client.Create(t.Context(), db); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), field) {
+			if err := w.Client.Create(t.Context(), db); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), field) {
 				t.Errorf("%s %q gave %v; want it refused", field, name, err)
 			}
 		}
 	}
 
 	w.db.Spec.DatabaseName += "\x00"
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	w.awaitUnready("Database: ", "NUL")
 	w.expect("0", superuserURI(), "SELECT count(*) FROM pg_database WHERE datname = $1", w.name)
 
 	for _, field := range []string{"roleName", "databaseName"} {
-		err := w.cluster.Client.Patch(t.Context(), w.db, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"`+field+`":"other"}}`)))
+		err := w.Client.Patch(t.Context(), w.db, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"`+field+`":"other"}}`)))
 		if !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "cannot change") {
 			t.Errorf("changing %s gave %v; want it refused", field, err)
 		}

@@ -6,10 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/espalier/espalier/examples/database/api/v1alpha1"
-	"github.com/espalier/espalier/test/harness"
 )
 
 const (
@@ -30,7 +27,7 @@ func TestStrangersAreLeftAlone(t *testing.T) {
 			w.asSuperuser()
 			w.sql(c.create, w.name)
 			before := w.query(superuserURI(), c.describe, w.name)
-			w.create(w.admin, w.db)
+			w.Create(w.admin, w.db)
 			w.awaitUnready(c.dependent+": ", "is not ours")
 			if w.db.Status.ConnectionSecretName != "" {
 				t.Error("there is a connection Secret")
@@ -50,30 +47,30 @@ func TestStrangersAreLeftAlone(t *testing.T) {
 func TestReplacedDatabase(t *testing.T) {
 	w := newWorld(t)
 	w.asSuperuser()
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	w.awaitReady()
-	w.operator.Stop()
+	w.Stop()
 	w.sql("DROP DATABASE %s WITH (FORCE)", w.name)
 	w.sql("CREATE DATABASE %s OWNER %[1]s", w.name)
 	before := w.query(superuserURI(), describeDatabase, w.name)
-	w.operator.Start()
+	w.Start()
 	w.awaitUnready("Database: ", "is not ours")
 
 	w.edit(func(spec *v1alpha1.DatabaseSpec) { spec.RetentionPolicy = v1alpha1.Delete })
-	w.delete(w.db)
+	w.Delete(w.db)
 	w.awaitUnready("Role: ", "cannot be dropped")
 	w.expect(before, superuserURI(), describeDatabase, w.name)
 	w.sql("ALTER DATABASE %s OWNER TO CURRENT_USER", w.name)
-	harness.AwaitGone(t, w.cluster, w.db)
+	w.AwaitGone(w.db)
 	w.expectInServer(0, 1)
 }
 
 func TestSecondDatabaseWithSameNames(t *testing.T) {
 	w := newWorld(t)
-	w.create(w.admin, w.db)
+	w.Create(w.admin, w.db)
 	uri := uriOf(w.awaitReady())
-	w.db = &v1alpha1.Database{ObjectMeta: metav1.ObjectMeta{Namespace: w.name, Name: "second"}, Spec: w.db.Spec}
-	w.create(w.db)
+	w.db = &v1alpha1.Database{ObjectMeta: w.Meta("second"), Spec: w.db.Spec}
+	w.Create(w.db)
 	w.awaitUnready("Role: ", "is not ours", w.name+"/shop")
 	w.deleteAll()
 	w.expect("0", uri, "SELECT count(*) FROM orders")

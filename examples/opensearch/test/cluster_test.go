@@ -26,7 +26,7 @@ type settings = map[string]v1alpha1.SettingValue
 func TestTheScriptKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	w := form(t, "")
-	w.operator.Stop()
+	w.Stop()
 	scripted.Check(t, w.transport, w.url())
 	w.wantIntact(3, "2.19.1")
 }
@@ -43,15 +43,15 @@ func TestFault34EveryPodIsDeleted(t *testing.T) {
 				}
 			}
 			cluster.Eventually(t, "green", w.isGreen)
-			w.operator.Stop()
+			w.Stop()
 			w.plan(isMember, cluster.PodPlan{State: cluster.PodPending})
-			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.search.Namespace, Name: "data-logs-data-0"}}
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: "data-logs-data-0"}}
 			if wipe {
-				must(t, w.Client.Delete(t.Context(), claim)) // it goes once its pod has
+				harness.Must(t, w.Client.Delete(t.Context(), claim)) // it goes once its pod has
 			}
-			must(t, w.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(w.search.Namespace), client.GracePeriodSeconds(0)))
-			w.operator.Proxy.Reset()
-			w.operator.Start()
+			harness.Must(t, w.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(w.Namespace), client.GracePeriodSeconds(0)))
+			w.Proxy.Reset()
+			w.Start()
 			w.awaitHeldUp("Ready", "no node is ready")
 			w.heal()
 			w.awaitReady()
@@ -59,7 +59,7 @@ func TestFault34EveryPodIsDeleted(t *testing.T) {
 			if n := w.script.Record().Bootstraps; n != 1 {
 				t.Errorf("it bootstrapped %d times", n)
 			}
-			if writes := w.operator.Proxy.Requests().Writes().For("configmaps", "statefulsets", "pods"); len(writes) > 0 {
+			if writes := w.Proxy.Requests().Writes().For("configmaps", "statefulsets", "pods"); len(writes) > 0 {
 				t.Errorf("it wrote:\n%s", writes)
 			}
 		})
@@ -122,11 +122,11 @@ func TestDeletion(t *testing.T) {
 			w := form(t, fmt.Sprint("dataNodes: {replicas: 1}, clusterSettings: {a.one: x}, deleteVolumes: ", deleteVolumes))
 			w.script.Play(scripted.Script{Refuse: "/"}) // a cluster that is down holds nothing up
 			pod := &w.members()[0]
-			must(t, w.Client.Delete(t.Context(), w.search))
-			harness.AwaitGone(t, w.Cluster, w.search, pod)
+			harness.Must(t, w.Client.Delete(t.Context(), w.search))
+			w.AwaitGone(w.search, pod)
 			cluster.Eventually(t, fmt.Sprint(want, " claims"), func(ctx context.Context) error {
 				var claims corev1.PersistentVolumeClaimList
-				if err := w.Client.List(ctx, &claims, client.InNamespace(w.search.Namespace)); err != nil {
+				if err := w.Client.List(ctx, &claims, client.InNamespace(w.Namespace)); err != nil {
 					return err
 				}
 				if len(claims.Items) != want || want > 0 && (claims.Items[0].DeletionTimestamp != nil || len(claims.Items[0].OwnerReferences) > 0) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/config"
 	"github.com/espalier/espalier/examples/opensearch/internal/controller"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow/cli"
 )
 
@@ -28,7 +29,7 @@ func documents[T any](t *testing.T, text []byte) (all []T) {
 		if errors.Is(err, io.EOF) {
 			return all
 		}
-		if must(t, err); document != nil {
+		if harness.Must(t, err); document != nil {
 			all = append(all, *document)
 		}
 	}
@@ -36,20 +37,20 @@ func documents[T any](t *testing.T, text []byte) (all []T) {
 
 func shippedRoles(t *testing.T) []rbacv1.Role {
 	text, err := os.ReadFile("../config/rbac/role.yaml")
-	must(t, err)
+	harness.Must(t, err)
 	return documents[rbacv1.Role](t, text)
 }
 
 func TestTheShippedRolesAreWhatTheCommandPrints(t *testing.T) {
 	t.Parallel()
 	w, err := controller.NewWorkflow(controller.Options{})
-	must(t, err)
+	harness.Must(t, err)
 	var printed bytes.Buffer
 	root := &cobra.Command{}
 	root.AddCommand(cli.Commands(w, scheme, config.CRDs)...)
 	root.SetArgs([]string{"rbac", "--leader-election"})
 	root.SetOut(&printed)
-	must(t, root.Execute())
+	harness.Must(t, root.Execute())
 	want := documents[rbacv1.Role](t, printed.Bytes())
 	want[1].Namespace = "opensearch-operator" // of the Deployment, which the command cannot know
 	if diff := cmp.Diff(want, shippedRoles(t)); diff != "" {
@@ -67,7 +68,7 @@ func TestTheServerAcceptsEveryManifest(t *testing.T) {
 		}
 		for _, file := range files {
 			text, err := os.ReadFile(file)
-			must(t, err)
+			harness.Must(t, err)
 			for _, object := range documents[unstructured.Unstructured](t, text) {
 				options := []client.CreateOption{client.FieldValidation("Strict"), client.DryRunAll}
 				switch folder {

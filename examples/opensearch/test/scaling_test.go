@@ -11,6 +11,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/scripted"
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 func TestFault31ANodeStaysUntilItIsSeenToBeEmpty(t *testing.T) {
@@ -38,7 +39,7 @@ func TestFault32ScaleDownDuringARestart(t *testing.T) {
 	t.Parallel()
 	w := form(t, "dataNodes: {replicas: 4}")
 	// Events come late, so the operator's cache shows pods that have already gone.
-	w.operator.Proxy.LagWatches(3*poll, "pods")
+	w.Proxy.LagWatches(3*poll, "pods")
 	w.plan(runs("3.5.0"), cluster.PodPlan{State: cluster.PodPending})
 	w.edit("version: 3.5.0")
 	w.wantGone("data-2")
@@ -73,10 +74,10 @@ func TestFault33ManagersGoFromThreeToOne(t *testing.T) {
 }
 
 func (w *world) wantExcluded(nodes ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	for _, node := range nodes {
 		if writes := w.script.Record().Writes; !slices.Contains(writes, "POST /_cluster/voting_config_exclusions?node_names="+node) {
-			w.t.Errorf("%s was not excluded from voting:\n%s", node, strings.Join(writes, "\n"))
+			w.T.Errorf("%s was not excluded from voting:\n%s", node, strings.Join(writes, "\n"))
 		}
 	}
 }
@@ -120,7 +121,7 @@ func TestAScaleUpThatHalfFailedIsReverted(t *testing.T) {
 func TestAPlanChangesNothingInOpenSearch(t *testing.T) {
 	t.Parallel()
 	w := form(t, "dataNodes: {replicas: 4}")
-	w.operator.Stop()
+	w.Stop()
 	w.send(http.MethodGet, "/_cluster/health", "")
 	before := w.script.Record().Writes
 
@@ -128,8 +129,8 @@ func TestAPlanChangesNothingInOpenSearch(t *testing.T) {
 	next.Spec.Version, *next.Spec.DataNodes.Replicas = "3.5.0", 3
 	next.Spec.ClusterSettings = settings{"action.auto_create_index": "false"}
 	result, err := w.workflow().Plan(t.Context(), w.Client, next)
-	must(t, err)
-	must(t, result.Err())
+	harness.Must(t, err)
+	harness.Must(t, result.Err())
 	if len(result.Of("DataNodes").Changes) != 1 || len(result.Of("ClusterSettings").Changes) != 1 {
 		t.Errorf("the plan lacks a change: %+v", result.Outcomes)
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/scripted"
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 const allocation = "cluster.routing.allocation.enable"
@@ -28,30 +29,30 @@ func limited(r scripted.Record) bool { return r.Settings[allocation] == "primari
 
 // dieWhen calls cause, and stops the operator before it hears of the request that makes fatal true.
 func (w *world) dieWhen(fatal func(scripted.Record) bool, cause func()) {
-	w.t.Helper()
+	w.T.Helper()
 	stopped := make(chan struct{})
 	var cut sync.Once
 	w.after.Store(new(func() {
 		if fatal(w.script.Record()) {
-			cut.Do(w.operator.Proxy.Cut)
+			cut.Do(w.Proxy.Cut)
 			<-stopped
 		}
 	}))
 	defer close(stopped)
 	defer w.after.Store(nil)
 	cause()
-	cluster.Eventually(w.t, "the fatal request", func(context.Context) error {
+	w.Await("the fatal request", func(context.Context) error {
 		if !fatal(w.script.Record()) {
 			return errors.New("it has not come")
 		}
 		return nil
 	})
-	w.operator.Stop()
+	w.Stop()
 }
 
 func (w *world) revive() {
-	w.operator.Proxy.Restore()
-	w.operator.Start()
+	w.Proxy.Restore()
+	w.Start()
 }
 
 func TestAnUpgradeTakesDataNodesFirstAndTheElectedManagerLast(t *testing.T) {
@@ -76,9 +77,9 @@ func TestAnUpgradeTakesDataNodesFirstAndTheElectedManagerLast(t *testing.T) {
 	if want := strings.Repeat("limit POST /_flush restore ", 5); steps != want {
 		t.Errorf("the steps were %q, want %q", steps, want)
 	}
-	w.operator.Settle()
-	w.operator.Restart()
-	w.operator.AssertSilent("after a restart")
+	w.Settle()
+	w.Restart()
+	w.AssertSilent("after a restart")
 }
 
 func TestFault35ASuccessorRestoresAllocation(t *testing.T) {
@@ -217,9 +218,9 @@ func TestAllocationIsRestoredWithoutANodeThatStaysOut(t *testing.T) {
 
 // losePatience has a new operator take every node that is out for stuck.
 func (w *world) losePatience() {
-	w.operator.Stop()
+	w.Stop()
 	w.patience = time.Nanosecond
-	w.operator.Start()
+	w.Start()
 }
 
 func TestAFlushThatFailsHoldsNothingUp(t *testing.T) {
@@ -235,11 +236,11 @@ func TestFault38VersionsAreRefused(t *testing.T) {
 	w := form(t, "coordinatingNodes: {replicas: 1}, dashboards: {enabled: true}")
 	refuse := func(version, cause string) {
 		t.Helper()
-		w.operator.Proxy.Reset()
+		w.Proxy.Reset()
 		w.edit("version: " + version + ", settings: {node.attr.wanted: v" + version + "}")
 		w.awaitHeldUp("UpgradeReady", cause)
 		w.awaitCondition("Stalled", metav1.ConditionTrue, cause)
-		if writes := w.operator.Proxy.Requests().Writes().For("statefulsets", "deployments", "configmaps", "pods"); len(writes) > 0 {
+		if writes := w.Proxy.Requests().Writes().For("statefulsets", "deployments", "configmaps", "pods"); len(writes) > 0 {
 			t.Errorf("for %s it wrote:\n%s", version, writes)
 		}
 	}
@@ -250,9 +251,9 @@ func TestFault38VersionsAreRefused(t *testing.T) {
 	w.plan(func(pod *corev1.Pod) bool { return runs("3.5.0")(pod) && pod.Name != "logs-data-1" }, cluster.PodPlan{State: cluster.PodPending})
 	w.edit("version: 3.5.0")
 	w.wantGone("data-1", "data-0")
-	w.operator.Stop()
+	w.Stop()
 	w.plan(runs("3.5.0"), cluster.PodPlan{State: cluster.PodFailing})
-	w.operator.Start()
+	w.Start()
 	w.awaitHeldUp("Ready", "Health")
 	refuse("2.19.1", "a node has joined with 3.5.0")
 	refuse("4.0.0", "from 2.19.1 it skips a major version")
@@ -265,7 +266,7 @@ func TestFault38VersionsAreRefused(t *testing.T) {
 // runCounts returns how often each dependent has run, and so called Desired and matched, in this process.
 func runCounts(t *testing.T) map[string]uint64 {
 	families, err := metrics.Registry.Gather()
-	must(t, err)
+	harness.Must(t, err)
 	counts := map[string]uint64{}
 	for _, family := range families {
 		for _, metric := range family.GetMetric() {
@@ -288,7 +289,7 @@ func TestAnUpgradeLeavesTheOtherDependentsAlone(t *testing.T) {
 	w.wantGone("data-1")
 	w.awaitHeldUp("UpgradeReady", "logs-data-1 is out")
 	began, before := time.Now(), runCounts(t)
-	passesBefore, _ := w.operator.Passes()
+	passesBefore, _ := w.Passes()
 
 	// The dashboards follow the last node, so stop short of that one.
 	w.plan(func(pod *corev1.Pod) bool { return pod.Name == "logs-data-0" && runs("3.5.0")(pod) }, cluster.PodPlan{State: cluster.PodPending})
@@ -313,6 +314,6 @@ func TestAnUpgradeLeavesTheOtherDependentsAlone(t *testing.T) {
 	if diff := cmp.Diff(append([]string{"Dashboards.Deployment"}, want...), ran()); diff != "" {
 		t.Errorf("dependents that ran until the end (-want +got):\n%s", diff)
 	}
-	passes, _ := w.operator.Passes()
+	passes, _ := w.Passes()
 	t.Logf("%d passes", passes-passesBefore)
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -36,7 +35,6 @@ import (
 	"github.com/espalier/espalier/examples/opensearch/internal/controller"
 	"github.com/espalier/espalier/examples/opensearch/scripted"
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow"
 	"github.com/espalier/espalier/workflow/schedule"
@@ -46,30 +44,21 @@ const poll = 150 * time.Millisecond
 
 var (
 	scheme = runtime.NewScheme()
-	shared = cluster.Shared{Options: cluster.Options{
+	shared = harness.Share(cluster.Options{
 		CRDPaths: []string{"../config/crd"}, Controllers: true, Scheme: scheme,
 		APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"},
-	}}
+	})
 )
 
 func TestMain(m *testing.M) {
 	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
-	os.Exit(shared.Run(m))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	os.Exit(harness.Main(m, shared))
 }
 
 // world is one resource named logs, its operator, and its scripted cluster.
 type world struct {
-	*cluster.Cluster
-	t         *testing.T
+	*harness.Fixture
 	search    *v1alpha1.OpenSearch // as last read
-	operator  *harness.Operator
 	script    *scripted.Cluster
 	transport *http.Transport
 	patience  time.Duration // of the next operator to start
@@ -95,7 +84,8 @@ func form(t *testing.T, spec string) *world {
 func start(t *testing.T, spec string) *world {
 	t.Helper()
 	c := shared.Get(t)
-	w := &world{Cluster: c, t: t, search: &v1alpha1.OpenSearch{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace(t), Name: "logs"}}}
+	w := &world{Fixture: harness.New(t, c)}
+	w.search = &v1alpha1.OpenSearch{ObjectMeta: w.Meta("logs")}
 	w.script = scripted.New(c.Client).Cluster(client.ObjectKeyFromObject(w.search))
 	server := httptest.NewServer(http.HandlerFunc(func(answer http.ResponseWriter, r *http.Request) {
 		w.script.ServeHTTP(answer, r)
@@ -108,94 +98,83 @@ func start(t *testing.T, spec string) *world {
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 	}}
 
-	api, err := proxy.Start(c.User(t, shippedRoles(t)[0].Rules...))
-	must(t, err)
-	t.Cleanup(api.Close)
+	w.Proxy = harness.StartProxy(t, c.User(t, shippedRoles(t)[0].Rules...))
 	options := func(o manager.Options) manager.Options {
 		o.Scheme = scheme
 		return workflow.Narrow(o, w.workflow())
 	}
-	w.operator = harness.Start(t, c, harness.Config{Namespaces: []string{w.search.Namespace}, Proxy: api, Options: options, Setup: func(mgr manager.Manager) error {
+	w.StartOperator(harness.Config{Options: options, Setup: func(mgr manager.Manager) error {
 		backoff := schedule.Backoff{First: poll, Max: time.Second}
 		return w.workflow().SetupWithManager(mgr, workflow.Schedule(schedule.Options[*v1alpha1.OpenSearch]{Backoff: backoff}))
 	}})
 
 	u := &unstructured.Unstructured{}
-	must(t, yaml.Unmarshal([]byte(`spec: {version: 2.19.1, coordinatingNodes: {replicas: 0}, dashboards: {enabled: false}}`), &u.Object))
+	harness.Must(t, yaml.Unmarshal([]byte(`spec: {version: 2.19.1, coordinatingNodes: {replicas: 0}, dashboards: {enabled: false}}`), &u.Object))
 	var fields map[string]any
-	must(t, yaml.Unmarshal([]byte("# flow style\n{"+spec+"}"), &fields))
+	harness.Must(t, yaml.Unmarshal([]byte("# flow style\n{"+spec+"}"), &fields))
 	for name, value := range fields {
-		must(t, unstructured.SetNestedField(u.Object, value, "spec", name))
+		harness.Must(t, unstructured.SetNestedField(u.Object, value, "spec", name))
 	}
 	u.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("OpenSearch"))
-	u.SetNamespace(w.search.Namespace)
+	u.SetNamespace(w.Namespace)
 	u.SetName(w.search.Name)
-	harness.Create(t, c, u)
+	w.Create(u)
 	return w
 }
 
 func (w *world) workflow() *workflow.Workflow[*v1alpha1.OpenSearch] {
 	graph, err := controller.NewWorkflow(controller.Options{Transport: w.transport, Poll: poll, Patience: w.patience})
-	must(w.t, err)
+	w.Must(err)
 	return graph
 }
 
-func (w *world) url() string { return "http://logs-http." + w.search.Namespace + ".svc:9200" }
+func (w *world) url() string { return "http://logs-http." + w.Namespace + ".svc:9200" }
 
 // send is a request of the cluster's user.
 func (w *world) send(method, path, body string) {
-	w.t.Helper()
-	request, err := http.NewRequestWithContext(w.t.Context(), method, w.url()+path, strings.NewReader(body))
-	must(w.t, err)
+	w.T.Helper()
+	request, err := http.NewRequestWithContext(w.T.Context(), method, w.url()+path, strings.NewReader(body))
+	w.Must(err)
 	response, err := w.transport.RoundTrip(request)
-	must(w.t, err)
+	w.Must(err)
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		w.t.Fatalf("%s %s: %s", method, path, response.Status)
+		w.T.Fatalf("%s %s: %s", method, path, response.Status)
 	}
 }
 
 // edit merges fields into the spec.
 func (w *world) edit(fields string) {
-	w.t.Helper()
+	w.T.Helper()
 	patch, err := yaml.ToJSON([]byte("spec: {" + fields + "}"))
-	must(w.t, err)
-	must(w.t, w.Client.Patch(w.t.Context(), w.search.DeepCopy(), client.RawPatch(types.MergePatchType, patch)))
+	w.Must(err)
+	w.Must(w.Patch(w.search.DeepCopy(), string(patch)))
 }
 
 func (w *world) awaitCondition(name string, status metav1.ConditionStatus, message string) {
-	w.t.Helper()
-	cluster.Eventually(w.t, fmt.Sprintf("%s to be %s with %q", name, status, message), func(ctx context.Context) error {
-		search := &v1alpha1.OpenSearch{}
-		if err := w.Client.Get(ctx, client.ObjectKeyFromObject(w.search), search); err != nil {
-			return err
-		}
-		w.search = search
-		c := meta.FindStatusCondition(search.Status.Conditions, name)
-		if c == nil || c.ObservedGeneration != search.Generation || c.Status != status || !strings.Contains(c.Message, message) {
-			return fmt.Errorf("it is %+v", c)
-		}
-		return nil
-	})
+	w.T.Helper()
+	search := &v1alpha1.OpenSearch{ObjectMeta: w.Meta(w.search.Name)}
+	w.AwaitCondition(search, name, status, message)
+	w.search = search
 }
 
 func (w *world) awaitReady() {
-	w.t.Helper()
+	w.T.Helper()
 	w.awaitCondition("Ready", metav1.ConditionTrue, "")
 }
 
 // awaitHeldUp waits for a condition to be false for a cause, and then for enough passes to have gone wrong in.
 func (w *world) awaitHeldUp(condition, cause string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.awaitCondition(condition, metav1.ConditionFalse, cause)
 	for range 3 {
-		w.operator.AwaitPass(func() {})
+		w.AwaitPass(func() {})
 	}
 }
 
 // plan sets the fate of the pods that match, and makes the others healthy.
 func (w *world) plan(match func(*corev1.Pod) bool, fate cluster.PodPlan) {
-	w.Node.Plan(w.search.Namespace, func(pod *corev1.Pod) cluster.PodPlan {
+	w.Cluster.Node.Plan(w.Namespace, func(pod *corev1.Pod) cluster.PodPlan {
 		if match(pod) {
 			return fate
 		}
@@ -203,7 +182,7 @@ func (w *world) plan(match func(*corev1.Pod) bool, fate cluster.PodPlan) {
 	})
 }
 
-func (w *world) heal() { w.Node.Plan(w.search.Namespace, nil) }
+func (w *world) heal() { w.Cluster.Node.Plan(w.Namespace, nil) }
 
 func runs(version string) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return strings.HasSuffix(pod.Spec.Containers[0].Image, ":"+version) }
@@ -213,7 +192,7 @@ func isMember(pod *corev1.Pod) bool { return pod.Labels[appsv1.StatefulSetPodNam
 
 func (w *world) members() []corev1.Pod {
 	var pods corev1.PodList
-	must(w.t, w.Client.List(w.t.Context(), &pods, client.InNamespace(w.search.Namespace), client.HasLabels{appsv1.StatefulSetPodNameLabel}))
+	w.Must(w.Client.List(w.T.Context(), &pods, client.InNamespace(w.Namespace), client.HasLabels{appsv1.StatefulSetPodNameLabel}))
 	return pods.Items
 }
 
@@ -221,12 +200,12 @@ func (w *world) members() []corev1.Pod {
 // successor is ready, or until it has gone if the StatefulSet had let it go.
 func (w *world) watchMembers() {
 	var pods corev1.PodList
-	must(w.t, w.Client.List(w.t.Context(), &pods, client.InNamespace(w.search.Namespace)))
-	from := &client.ListOptions{Namespace: w.search.Namespace, Raw: &metav1.ListOptions{ResourceVersion: pods.ResourceVersion}}
-	events, err := w.Client.Watch(w.t.Context(), &pods, from)
-	must(w.t, err)
+	w.Must(w.Client.List(w.T.Context(), &pods, client.InNamespace(w.Namespace)))
+	from := &client.ListOptions{Namespace: w.Namespace, Raw: &metav1.ListOptions{ResourceVersion: pods.ResourceVersion}}
+	events, err := w.Client.Watch(w.T.Context(), &pods, from)
+	w.Must(err)
 	var running sync.WaitGroup
-	w.t.Cleanup(running.Wait)
+	w.T.Cleanup(running.Wait)
 	running.Go(func() {
 		out, deleted := map[string]bool{}, map[types.UID]bool{}
 		for event := range events.ResultChan() {
@@ -255,16 +234,16 @@ func (w *world) watchMembers() {
 
 func (w *world) isLetGo(pod *corev1.Pod) bool {
 	set := &appsv1.StatefulSet{}
-	err := w.Client.Get(w.t.Context(), client.ObjectKey{Namespace: pod.Namespace, Name: strings.TrimSuffix(pod.GenerateName, "-")}, set)
+	err := w.Client.Get(w.T.Context(), client.ObjectKey{Namespace: pod.Namespace, Name: strings.TrimSuffix(pod.GenerateName, "-")}, set)
 	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
 	return err == nil && ordinal >= int(*set.Spec.Replicas)
 }
 
 // wantGone checks which members have been taken out so far, and in what order.
 func (w *world) wantGone(want ...string) {
-	w.t.Helper()
+	w.T.Helper()
 	var got []string
-	cluster.Eventually(w.t, fmt.Sprintf("%q to be taken out", want), func(context.Context) error {
+	w.Await(fmt.Sprintf("%q to be taken out", want), func(context.Context) error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if got = slices.Clone(w.gone); len(got) < len(want) {
@@ -273,26 +252,26 @@ func (w *world) wantGone(want ...string) {
 		return nil
 	})
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		w.t.Fatalf("members taken out (-want +got):\n%s", diff)
+		w.T.Fatalf("members taken out (-want +got):\n%s", diff)
 	}
 }
 
 // wantIntact waits for Ready, and checks the members, that nothing was risked, and that no restriction is left.
 func (w *world) wantIntact(members int, version string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.awaitReady()
 	pods := w.members()
 	if len(pods) != members || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !runs(version)(&pod) }) {
-		w.t.Errorf("it is Ready with %d members, or not all at %s; want %d", len(pods), version, members)
+		w.T.Errorf("it is Ready with %d members, or not all at %s; want %d", len(pods), version, members)
 	}
 	if status := w.search.Status; status.Version != version || status.Progress != fmt.Sprintf("%d/%[1]d", members) {
-		w.t.Errorf("the status has version %s and progress %s", status.Version, status.Progress)
+		w.T.Errorf("the status has version %s and progress %s", status.Version, status.Progress)
 	}
 	record := w.script.Record()
 	if wanted := w.search.Spec.ClusterSettings; len(wanted) > 0 {
 		for name, value := range wanted {
 			if record.Settings[name] != string(value) {
-				w.t.Errorf("%s is %q; want %q", name, record.Settings[name], value)
+				w.T.Errorf("%s is %q; want %q", name, record.Settings[name], value)
 			}
 			delete(record.Settings, name)
 		}
@@ -300,11 +279,11 @@ func (w *world) wantIntact(members int, version string) {
 		delete(record.Settings, "cluster.metadata.espalier.settings")
 	}
 	if record.Bootstraps != 1 || len(record.Incidents)+len(record.Excluded)+len(record.Settings) > 0 {
-		w.t.Errorf("want one bootstrap, no incident and no restriction; got %+v", record)
+		w.T.Errorf("want one bootstrap, no incident and no restriction; got %+v", record)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.mostOut > 1 {
-		w.t.Errorf("%d members were out at once; the order was %q", w.mostOut, w.gone)
+		w.T.Errorf("%d members were out at once; the order was %q", w.mostOut, w.gone)
 	}
 }
