@@ -79,7 +79,7 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 		Finalizes: set.BeforeRemove != nil, GatesRemoval: set.BeforeRemove != nil, Protect: owned.Protect,
 		WritesPrimary: (set.CreateOnce || isJob) && !set.Regenerate,
 		Exists:        func(step *pass.Step) (bool, error) { return len(step.Own()) > 0, nil },
-		Prune:         set.spec().Prune, PrunesAtOnce: set.single == nil && !isNamespace,
+		Prune:         set.spec().Prune, FindSurplus: set.spec().FindSurplus, PrunesAtOnce: set.single == nil && !isNamespace,
 	})
 	return Declaration[P]{When: set.When, Hold: set.Hold, Retain: set.Retain, Options: set.Options}, errors.Join(errs...)
 }

@@ -109,12 +109,8 @@ func guardWrapper(n, inner *pass.Node) {
 		if retained || s.Preview() != pass.Real || s.Held() {
 			return inner.Remove(s)
 		}
-		if n.Exists != nil {
-			if exists, _ := n.Exists(s); exists {
-				if err := s.Confirm(); err != nil {
-					return err
-				}
-			}
+		if err := s.ConfirmRemoval(); err != nil {
+			return err
 		}
 		return act(s, "Remove", remove)
 	}

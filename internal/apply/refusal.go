@@ -68,6 +68,8 @@ func (u *update) afterRefusal(ctx context.Context, refusal error) error {
 		return &refused{refusal: refusal, advice: "revert it, or set Recreate"}
 	case accepted != nil || !u.Changed:
 		return refusal
+	case len(fresh.GetManagedFields()) == 0:
+		return &refused{refusal: refusal, theirs: "it has no managedFields to tell whose change that is, so it is not recreated"}
 	}
 	return u.checkReplacement(ctx, fresh, refusal)
 }

@@ -189,6 +189,21 @@ func (spec *Spec) Inspect(s *pass.Step) error {
 	return Summarize(errs)
 }
 
+// FindSurplus only asks Desired whether the dependent has objects that it no longer wants.
+func (spec *Spec) FindSurplus(s *pass.Step) error {
+	r, err := spec.start(s)
+	if err != nil {
+		return err
+	}
+	if err := r.proveOwn(); err != nil {
+		return err
+	}
+	if _, err = r.desire(); len(s.Wanted()) < len(s.Own()) {
+		s.HasLeftovers()
+	}
+	return err
+}
+
 // KeepOnly wants the object whose name has the suffix, if it still exists, and
 // patches it if change says so. It leaves the others to be pruned.
 func KeepOnly(s *pass.Step, suffix string, change func(client.Object) bool) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -173,7 +174,17 @@ func (r *run) mark(w *want) {
 		}
 	}
 	r.marks(w.key).PutContent(w.content)
+	if r.irreplaceable() {
+		annotate(w.content, stamp.OnceAnnotation, "true")
+	}
 	w.desired, w.err = matcher.New(w.content, r.initialOnly...)
+}
+
+func annotate(obj metav1.Object, key, value string) {
+	annotations := map[string]string{}
+	maps.Copy(annotations, obj.GetAnnotations())
+	annotations[key] = value
+	obj.SetAnnotations(annotations)
 }
 
 // checkStable has an audit call Desired again. What is generated once, while

@@ -16,17 +16,19 @@ type item struct {
 	proven  bool // it may be deleted too
 	written bool // it is what this run wants
 
-	ready   bool // the version seen passes the default readiness
-	foreign bool
-	tried   bool            // a create failed, and may have been taken all the same
-	uid     uint64          // hash of the UID of the object that was ours; 0 if there was none
-	seen    uint64          // hash of the version last written or matched
-	matched uint64          // that, and the desired object it was matched against
-	given   uint64          // that, and the desired object as Desired gave it
-	settled uint64          // the fingerprint of that desired object alone
-	record  *matcher.Record // stands in for annotations that do not survive
-	fight   *fight
-	former  client.Object // what Recreate is deleting, until its replacement exists
+	ready    bool // the version seen passes the default readiness
+	foreign  bool
+	onRecord bool            // the Job that the last run wanted has ended
+	tried    bool            // a create failed, and may have been taken all the same
+	uid      uint64          // hash of the UID of the object that was ours; 0 if there was none
+	seen     uint64          // hash of the version last written or matched
+	matched  uint64          // that, and the desired object it was matched against
+	given    uint64          // that, and the desired object as Desired gave it
+	settled  uint64          // the fingerprint of that desired object alone
+	expires  int64           // the Unix time at which a Job that has ended will go
+	record   *matcher.Record // stands in for annotations that do not survive
+	fight    *fight
+	former   client.Object // what Recreate is deleting, until its replacement exists
 }
 
 // items holds a run's items.

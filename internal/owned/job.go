@@ -1,12 +1,16 @@
 package owned
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -14,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
 )
@@ -24,7 +29,11 @@ import (
 // JobKind is the kind of a Job.
 var JobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
 
-const ttlField = "ttlSecondsAfterFinished"
+const (
+	ttlField = "ttlSecondsAfterFinished"
+	// failedMark follows the run in the record of a Job that has failed.
+	failedMark = " failed"
+)
 
 // recordsJobs is false of a task's Jobs, whose end the task records.
 func (r *run) recordsJobs() bool {
@@ -33,10 +42,7 @@ func (r *run) recordsJobs() bool {
 
 // HoldTTL moves a Job's TTL into an annotation.
 func HoldTTL(job metav1.Object, seconds int64) {
-	annotations := map[string]string{}
-	maps.Copy(annotations, job.GetAnnotations())
-	annotations[stamp.TTLAnnotation] = strconv.FormatInt(seconds, 10)
-	job.SetAnnotations(annotations)
+	annotate(job, stamp.TTLAnnotation, strconv.FormatInt(seconds, 10))
 }
 
 // StartTTL gives a Job the TTL that was held back, and reports whether that changed it.
@@ -77,12 +83,25 @@ func (r *run) prepareJob(w *want) error {
 	return nil
 }
 
-// hasExpired reports whether the Job has run, and has gone or is going. live may be nil.
+// hasExpired reports whether the Job has run, and has gone or is going. live may be nil. The
+// error is the dependent's, if the Job had failed.
 func (r *run) hasExpired(w *want, live client.Object) (bool, error) {
-	if w.run == "" || r.finished[storedName(w.key)] != w.run || live != nil && live.GetDeletionTimestamp() == nil {
+	it := r.item(w.key)
+	onRecord := it.onRecord
+	it.onRecord = false
+	run, failed := strings.CutSuffix(r.finished[storedName(w.key)], failedMark)
+	switch {
+	case run == "" || live != nil && live.GetDeletionTimestamp() == nil:
 		return false, nil
+	case run != w.run && (!onRecord || !r.step.SameCause()): // with the same cause, Desired has only lost its Current, or is unstable
+		return false, nil
+	case failed && it.expires > r.step.Now().Unix():
+		return false, nil // someone has deleted it, to try again
 	}
-	*r.item(w.key) = item{}
+	if *it = (item{onRecord: true}); failed {
+		return true, terminal("it has failed and expired; change it, or remove %q from the primary's annotation %s%s",
+			r.step.Name(), stamp.StatePrefix, r.owner.Workflow())
+	}
 	return true, r.standIn(w.key, w.content.DeepCopy())
 }
 
@@ -119,8 +138,11 @@ func (r *run) inspectExpired(objects []client.Object) ([]client.Object, error) {
 	if err := r.loadFinished(); err != nil || len(r.finished) == 0 {
 		return objects, err
 	}
-	for name := range r.finished {
+	for name, run := range r.finished {
 		key := storedKey(name)
+		if strings.HasSuffix(run, failedMark) {
+			continue
+		}
 		if live := r.step.OwnAt(key); (live == nil || live.GetDeletionTimestamp() != nil) && (r.Single || r.step.Keys() == nil || r.step.Wants(key)) {
 			if err := r.standIn(key, &unstructured.Unstructured{Object: map[string]any{}}); err != nil {
 				return nil, err
@@ -152,33 +174,55 @@ func (r *run) recordFinished(wants []want, errs []error) error {
 	finished := map[string]string{}
 	var ended []int
 	for i, w := range wants {
-		name, job := storedName(w.key), r.step.OwnAt(w.key)
-		if errs[i] == nil && r.expired[w.key] == nil && willExpire(job) {
-			finished[name], ended = w.run, append(ended, i)
-		} else if last := state.Finished[name]; last != "" && (last == w.run || !r.item(w.key).written) {
+		name, it := storedName(w.key), r.item(w.key)
+		if it.expires = expiry(r.step.OwnAt(w.key)); it.written && it.expires != 0 && pass.AsWait(errs[i]) == nil {
+			it.onRecord = true
+			if finished[name], ended = w.run, append(ended, i); errs[i] != nil {
+				finished[name] += failedMark
+			}
+		} else if last := state.Finished[name]; last != "" && !it.written {
 			finished[name] = last
+		} else if it.expires != 0 && !it.written {
+			ended = append(ended, i) // it is in the way of a changed one
 		}
 	}
 	state.Finished = finished
-	if err := r.step.Save(state); err != nil {
+	// The first release needed no right to patch the primary for a Job.
+	err := r.step.Save(state)
+	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
 	for _, i := range ended {
 		key := wants[i].key
-		errs[i] = About(r.store, key, r.persist(r.step.OwnAt(key), func(job client.Object) error {
+		if job := r.step.OwnAt(key); err != nil && !hasTTL(job) {
+			r.step.Warn("Forbidden", fmt.Sprintf("%s will run again after it has expired: %v", kinds.Describe(r.kind, key), err))
+		}
+		errs[i] = cmp.Or(errs[i], About(r.store, key, r.persist(r.step.OwnAt(key), func(job client.Object) error {
 			job, err := r.edit(job, StartTTL)
 			if err == nil {
 				r.step.SetOwn(key, job)
 			}
 			return err
-		}))
+		})))
 	}
 	return nil
 }
 
-func willExpire(job client.Object) bool {
+// expiry returns the Unix time at which a Job expires, or 0 if it has not ended or has no TTL.
+func expiry(job client.Object) int64 {
+	if job == nil || job.GetDeletionTimestamp() != nil {
+		return 0
+	}
 	content, _ := kinds.Content(job) // it has been decoded
-	u := &unstructured.Unstructured{Object: content}
-	return (hasTTL(job) || kinds.Annotation(job, stamp.TTLAnnotation) != "") &&
-		(condition(u, "Complete")["status"] == "True" || condition(u, "Failed")["status"] == "True")
+	ttl, has, _ := unstructured.NestedInt64(content, "spec", ttlField)
+	if held, err := strconv.ParseInt(kinds.Annotation(job, stamp.TTLAnnotation), 10, 32); !has {
+		ttl, has = held, err == nil
+	}
+	for _, end := range []string{"Complete", "Failed"} {
+		if c := condition(&unstructured.Unstructured{Object: content}, end); has && c["status"] == "True" {
+			at, _ := time.Parse(time.RFC3339, fmt.Sprint(c["lastTransitionTime"])) // without one it is long past
+			return max(1, at.Unix()+ttl)
+		}
+	}
+	return 0
 }

@@ -46,7 +46,7 @@ func Protect(s *pass.Step) error {
 func (r *run) protect(obj client.Object) error {
 	key := client.ObjectKeyFromObject(obj)
 	record, _ := stamp.Read(obj, r.kind)
-	if why := r.notRetired(key, record); why != "" && !record.Retain && obj.GetDeletionTimestamp() == nil {
+	if why := r.notRetired(obj, record); why != "" && !record.Retain && obj.GetDeletionTimestamp() == nil {
 		r.leave(key, why)
 	}
 	exposed := !r.step.Collected(key.Namespace) && r.owner.Primary.Collectable(obj)
@@ -92,11 +92,11 @@ func (r *run) sheltersRetained(obj client.Object) bool {
 
 // notRetired says why an object stays although its dependent has left the code, if it does. This
 // build may be a rollback, and what cannot be made again goes only when the author says so.
-func (r *run) notRetired(key client.ObjectKey, record stamp.Record) string {
+func (r *run) notRetired(obj client.Object, record stamp.Record) string {
 	if !r.step.Stray() || r.step.Terminating() || r.step.Retired(record.Dependent) {
 		return ""
 	}
-	if kind := r.store.GVK().GroupKind(); kind != namespaceKind && kind != claimKind && kind != kinds.Definition && !r.wasCreatedOnce(record.Dependent, key) {
+	if kind := r.store.GVK().GroupKind(); kind != namespaceKind && kind != claimKind && kind != kinds.Definition && !r.wasCreatedOnce(record.Dependent, obj) {
 		return ""
 	}
 	return fmt.Sprintf("it is kept, because it cannot be made again and this build has no dependent %q; to delete it, name that in RetiredDependents", record.Dependent)

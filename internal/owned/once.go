@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/eventsource"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -28,8 +29,12 @@ func storedKey(name string) (key client.ObjectKey) {
 	return key
 }
 
-// wasCreatedOnce is for a dependent that has left the code. A state that cannot be read says yes.
-func (r *run) wasCreatedOnce(dependent string, key client.ObjectKey) bool {
+// wasCreatedOnce is for a dependent that has left the code. Objects from the first release have no
+// annotation for that, and are known by the state alone. One that cannot be read says yes.
+func (r *run) wasCreatedOnce(dependent string, obj client.Object) bool {
+	if kinds.Annotation(obj, stamp.OnceAnnotation) == "true" {
+		return true
+	}
 	if r.createdOnce[dependent] == nil {
 		var state history
 		if r.step.LoadOf(dependent, &state) != nil {
@@ -40,7 +45,7 @@ func (r *run) wasCreatedOnce(dependent string, key client.ObjectKey) bool {
 		}
 		r.createdOnce[dependent] = sets.New(state.Created...)
 	}
-	return r.createdOnce[dependent].Has(storedName(key))
+	return r.createdOnce[dependent].Has(storedName(client.ObjectKeyFromObject(obj)))
 }
 
 // mayCreate refuses to make a create-once object for a second time.

@@ -103,7 +103,7 @@ func (r *run) tryRemove(cached client.Object, propagation metav1.DeletionPropaga
 		}
 		return err
 	}
-	if r.notRetired(key, record) != "" {
+	if r.notRetired(obj, record) != "" {
 		return nil // Protect says so
 	}
 	if wanted, err := r.step.WantedElsewhere(key); wanted || err != nil {

@@ -129,7 +129,9 @@ func (r *run) adopt(live client.Object, title stamp.Title, record stamp.Record) 
 			return true
 		})
 	default:
-		if !r.Adopt {
+		if original := stamp.CopiedFrom(live, r.kind); original != "" && !r.Adopt {
+			return nil, fmt.Errorf("it exists and is not ours: it is a copy of %s; set Adopt to use it", original)
+		} else if !r.Adopt {
 			return nil, fmt.Errorf("it exists and is not ours%s; remove it, or set Adopt", writersOf(live))
 		}
 	}

@@ -97,15 +97,16 @@ func (p *Pass) beganBehind() bool {
 	return err != nil || first != p.fingerprint
 }
 
-// ConfirmRemoval is Confirm for a node that cannot tell whether there is anything to remove. It
-// sends no request if the node has been removed for this very primary, so a restart stays silent.
+// ConfirmRemoval is Confirm for a method of the author's, which is called even if there is nothing
+// to remove. It sends no request if all signs say so, which keeps creation cheap and a restart silent.
 func (s *Step) ConfirmRemoval() error {
 	p, last := s.pass, s.before
-	removed := last.mode == removing && last.State == Absent && last.primary == p.fingerprint
+	nothing := last.mode == removing && last.State == Absent && last.primary == p.fingerprint
 	if last.mode == idle && !p.terminating {
-		_, removed = p.reported()
+		handled, ready := p.reported()
+		nothing = ready || !handled
 	}
-	if removed {
+	if nothing && len(s.own) == 0 {
 		return nil
 	}
 	return s.Confirm()

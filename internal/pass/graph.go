@@ -88,6 +88,8 @@ type Traits struct {
 	Prune func(*Step) error
 	// PrunesAtOnce is for surplus, which has no successor to wait for.
 	PrunesAtOnce bool
+	// FindSurplus calls HasLeftovers if Prune would have work after a Converge.
+	FindSurplus func(*Step) error
 	// Protect keeps the garbage collector, and later builds, from objects that must stay.
 	Protect func(*Step) error
 }

@@ -2,6 +2,7 @@ package pass
 
 import (
 	"errors"
+	"reflect"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -16,6 +17,12 @@ func (s *Site) Err() error { return s.err }
 
 // Declare sets the traits of the built-in kind that is, or is inside, the dependent.
 func (s *Site) Declare(traits Traits) {
+	if traits.ReadOnly && s.writer != nil {
+		if traits.Prototype != nil && reflect.TypeOf(traits.Prototype) != reflect.TypeOf(s.traits.Prototype) {
+			s.err = errors.New("has a reference and another dependent inside it; add each to the workflow, in a Group")
+		}
+		return
+	}
 	if !traits.ReadOnly {
 		if s.writer != nil && s.writer != traits.Self {
 			s.err = errTwoInOne
@@ -37,6 +44,7 @@ func (s *Step) Enter(writer any) (leave func()) {
 		s.Interrupt(reconcile.TerminalError(errors.New("it " + errTwoInOne.Error())))
 	}
 	defer s.lock()()
+	s.Saw() // the author's method may have taken its time
 	if writer != nil {
 		s.writer = writer
 	}

@@ -98,7 +98,7 @@ func (k *known) newest(given client.Object) (_ client.Object, doubted bool) {
 	version := given.GetResourceVersion()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.cached == "" {
+	if k.cached == "" || kinds.Newer(version, k.cached) {
 		k.cached = version
 	}
 	if k.latest != nil && (kinds.Newer(k.latest.GetResourceVersion(), version) || k.lost != "" && k.lost == version) {

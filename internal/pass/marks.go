@@ -1,6 +1,7 @@
 package pass
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,9 +34,9 @@ func (e *Engine) noteState(m *Memory, primary client.Object) (wiped string) {
 		return m.state
 	}
 	if text != m.state {
-		switch stored, err := parseState(text, primary); {
-		case err == nil && stored.Primary == "":
-			return m.state // another primary's has taken its place
+		switch stored, _ := parseState(text, primary); {
+		case isAnothers(text, primary):
+			return m.state
 		case len(stored.Dependents) == 0 || text == m.damaged:
 			m.state = ""
 		default:
@@ -52,8 +53,13 @@ func (e *Engine) LostState(old, primary client.Object) bool {
 	if was == "" || was == is || old.GetUID() != primary.GetUID() {
 		return false
 	}
-	stored, err := parseState(is, primary)
-	return err == nil && stored.Primary == ""
+	return is == "" || isAnothers(is, primary)
+}
+
+// isAnothers reports whether a state has come with the manifest of another primary.
+func isAnothers(text string, primary client.Object) bool {
+	var stored state
+	return json.Unmarshal([]byte(text), &stored) == nil && stored.Primary != "" && stored.Primary != stateName(primary)
 }
 
 // noteDamage lets people remove a state that cannot be read.
@@ -108,7 +114,7 @@ func (p *Pass) needsFinalizer() bool {
 	}
 	for i := range p.steps {
 		s := &p.steps[i]
-		if s.node.FinalizesFirst && s.memo != nil && s.memo.finalized {
+		if s.node.FinalizesFirst && p.memory.hadFinalizer && (s.memo == nil || s.memo.State != Absent) {
 			return true
 		}
 		if s.look(); slices.ContainsFunc(s.own, s.outlivesPrimary) {

@@ -16,8 +16,9 @@ type Memory struct {
 	answers []answer // by Graph.firstAnswer
 	asked   uint64   // the inputs that answers hold for
 
-	protections map[int]*memo // by node
-	checked     string        // the version of the primary whose marks were last found whole
+	protections  map[int]*memo // by node
+	hadFinalizer bool          // an earlier pass has seen it on the primary
+	checked      string        // the version of the primary whose marks were last found whole
 
 	version     string // the resourceVersion that fingerprint was computed for
 	fingerprint uint64

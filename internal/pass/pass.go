@@ -54,6 +54,7 @@ type Pass struct {
 	left        []Warning
 
 	viewLacksState bool
+	walked         bool // every node has had its turn
 
 	writing sync.Mutex                    // one request for the primary at a time
 	latest  atomic.Pointer[primaryRecord] // the primary with our own writes
@@ -66,7 +67,7 @@ type Pass struct {
 
 	mu       sync.Mutex // guards the rest, and the keys of every step's memo
 	claims   map[claim]int
-	peeks    map[int]func() *Step
+	peeks    map[peek]func() *Step
 	secrets  []client.Object
 	warnings []Warning
 }
@@ -119,6 +120,7 @@ func (p *Pass) converge() (err error) {
 	if err == nil && !p.mayLackObjects() {
 		m.checked = p.first.object.GetResourceVersion()
 	}
+	m.hadFinalizer = m.hadFinalizer || p.hasFinalizer()
 	p.reconsider()
 	return err
 }

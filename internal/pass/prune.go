@@ -30,6 +30,7 @@ func (p *Pass) prune() {
 	}
 	if some {
 		p.timePassed()
+		p.walked, p.peeks = true, nil
 		p.reverse.Walk(pruner{p, p.pictureIsFull()})
 	}
 }
@@ -140,8 +141,15 @@ func (s *Step) mayHaveSurplus() bool {
 	case s.mode == holding && s.State != Blocked && s.memo != nil && s.memo.named:
 		return len(s.Wanted()) < len(s.own)
 	}
-	// It could not say what it wants.
-	return len(s.own) > 1 || len(s.own) > 0 && s.node.PrunesAtOnce && !s.node.Stateful
+	if len(s.own) == 0 || s.node.FindSurplus == nil || len(s.own) == 1 && !s.node.PrunesAtOnce {
+		return false
+	}
+	if s.State != Blocked {
+		return true // it could not say what it wants
+	}
+	// The surplus above may be what blocks it, so it is asked out of turn.
+	asked := s.pass.lookAside(s.index, true)
+	return asked.State != Ready || asked.memo.leftovers
 }
 
 // mergePrune adds what pruning did to the node's outcome.

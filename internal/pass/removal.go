@@ -3,11 +3,13 @@ package pass
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/internal/eventsource"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -115,22 +117,36 @@ func (p *Pass) loadObjects() {
 	}
 }
 
-// looksOrphaned recognises a deletion with --cascade=orphan that no operator saw, by its one
-// trace: of the objects that we gave an owner reference, none has it any more.
-func (p *Pass) looksOrphaned() (stripped bool) {
+// looksOrphaned recognises a deletion with --cascade=orphan that no operator saw, by its one trace: no
+// object has the owner reference that this build gives it. But an earlier build may have given none,
+// which a digest can tell. If none can, it is safer to leave things behind than to delete them.
+func (p *Pass) looksOrphaned() bool {
 	for i := range p.steps {
-		s := &p.steps[i]
-		for _, obj := range s.own {
-			if p.collectable(obj) {
-				return false
-			}
-			if !stripped && s.node.Role == Dependent && s.Collected(obj.GetNamespace()) {
-				record, recorded := stamp.Read(obj, p.kindOf(i).Kind)
-				stripped = recorded && !record.Retain && record.Primary.UID == p.owner.Primary.UID
-			}
+		if slices.ContainsFunc(p.steps[i].own, p.collectable) {
+			return false
 		}
 	}
-	return stripped
+	var bare, bareFromTheStart bool
+	for i := range p.steps {
+		s, gvk := &p.steps[i], p.kindOf(i).WithVersion("")
+		for _, obj := range s.own {
+			record, recorded := stamp.Read(obj, gvk.Kind)
+			if s.Stray() || !s.Collected(obj.GetNamespace()) || !recorded || record.Retain || record.Primary.UID != p.owner.Primary.UID {
+				continue
+			}
+			store := p.stores[p.storeOf[i]]
+			if bare = true; len(obj.GetManagedFields()) == 0 {
+				if obj, _ = store.Read(p.ctx, client.ObjectKeyFromObject(obj)); obj == nil {
+					continue
+				}
+			}
+			if apply.WasAppliedWith(obj, store.GVK(), record.Workflow, p.owner.Reference()) {
+				return true
+			}
+			bareFromTheStart = bareFromTheStart || apply.WasAppliedWith(obj, store.GVK(), record.Workflow)
+		}
+	}
+	return bare && !bareFromTheStart
 }
 
 func (p *Pass) collectable(obj client.Object) bool { return p.owner.Primary.Collectable(obj) }

@@ -196,7 +196,7 @@ func (s *Step) run(act func(*Step) error) {
 	s.Ran = true
 	last := s.before
 	fresh := &memo{
-		mode: s.mode, primary: p.fingerprint, finalized: last.finalized && s.mode == holding,
+		mode: s.mode, primary: p.fingerprint,
 		keys: last.keys, private: last.private, reapply: last.reapply, stuck: s.stuck, prune: last.prune,
 	}
 	p.mu.Lock()

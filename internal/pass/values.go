@@ -145,22 +145,36 @@ func (s *Step) readByPeeking(node int) any {
 }
 
 // peek inspects a node at most once in a pass, apart from its own step.
-func (p *Pass) peek(node int) *Step {
+func (p *Pass) peek(node int) *Step { return p.lookAside(node, false) }
+
+type peek struct {
+	node    int
+	surplus bool
+}
+
+func (p *Pass) lookAside(node int, surplus bool) *Step {
+	key := peek{node, surplus}
 	p.mu.Lock()
-	if p.peeks[node] == nil {
+	if p.peeks[key] == nil {
 		if p.peeks == nil {
-			p.peeks = map[int]func() *Step{}
+			p.peeks = map[peek]func() *Step{}
 		}
-		last := p.memory.memos[node]
-		p.peeks[node] = sync.OnceValue(func() *Step {
+		last, method := p.memory.memos[node], p.nodes[node].Inspect
+		if p.walked {
+			last = p.steps[node].memo
+		}
+		if surplus {
+			method = p.nodes[node].FindSurplus
+		}
+		p.peeks[key] = sync.OnceValue(func() *Step {
 			s := &Step{mode: peeking}
 			s.init(p, node, last)
 			s.look()
-			s.run(s.node.Inspect)
+			s.run(method)
 			return s
 		})
 	}
-	once := p.peeks[node]
+	once := p.peeks[key]
 	p.mu.Unlock()
 	return once()
 }

@@ -80,7 +80,7 @@ func content(obj *unstructured.Unstructured) map[string]any {
 func unmarked(obj *unstructured.Unstructured) *unstructured.Unstructured {
 	obj = obj.DeepCopy()
 	dropKeys(obj, "labels", stamp.WorkflowLabel, stamp.PrimaryLabel)
-	dropKeys(obj, "annotations", stamp.RecordAnnotation)
+	dropKeys(obj, "annotations", stamp.RecordAnnotation, stamp.OnceAnnotation)
 	if len(obj.GetOwnerReferences()) == 1 && metav1.GetControllerOf(obj) != nil {
 		obj.SetOwnerReferences(nil)
 	}

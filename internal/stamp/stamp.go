@@ -25,7 +25,9 @@ const (
 	PrimaryLabel = "espalier.dev/primary"
 	// RecordAnnotation holds a Record as JSON.
 	RecordAnnotation = "espalier.dev/owner"
-	// TTLAnnotation holds the TTL of a task's Job, in seconds, until its completion is on record.
+	// OnceAnnotation is "true" on an object that was created as one that cannot be made again.
+	OnceAnnotation = "espalier.dev/create-once"
+	// TTLAnnotation holds the TTL of a Job, in seconds, until its completion is on record.
 	TTLAnnotation = "espalier.dev/ttl"
 	// PausedAnnotation holds all the dependents of a primary on which it is "true".
 	PausedAnnotation = "espalier.dev/paused"
@@ -88,6 +90,15 @@ func Read(obj client.Object, kind string) (Record, bool) {
 	return r, true
 }
 
+// CopiedFrom names the object whose record obj has, if that is another one.
+func CopiedFrom(obj client.Object, kind string) string {
+	var r Record
+	if json.Unmarshal([]byte(kinds.Annotation(obj, RecordAnnotation)), &r) != nil || r.Object == kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
+		return ""
+	}
+	return r.Object
+}
+
 // Things is what an External stores on its primary. A build that lacks the External reads it too.
 type Things struct {
 	// IDs lists every thing that may exist, the wanted one last.
@@ -120,12 +131,17 @@ func (o Owner) Marks(dependent, kind string, key client.ObjectKey, retain, colle
 		Object: kinds.Describe(kind, key), Retain: retain,
 	}}
 	if collected {
-		m.Reference = &metav1.OwnerReference{
-			APIVersion: schema.GroupVersion{Group: o.Primary.Group, Version: o.Version}.String(), Kind: o.Primary.Kind,
-			Name: o.Primary.Name, UID: o.Primary.UID, Controller: new(true), BlockOwnerDeletion: new(true),
-		}
+		m.Reference = new(o.Reference())
 	}
 	return m
+}
+
+// Reference returns the owner reference that makes the primary an object's controller.
+func (o Owner) Reference() metav1.OwnerReference {
+	return metav1.OwnerReference{
+		APIVersion: schema.GroupVersion{Group: o.Primary.Group, Version: o.Version}.String(), Kind: o.Primary.Kind,
+		Name: o.Primary.Name, UID: o.Primary.UID, Controller: new(true), BlockOwnerDeletion: new(true),
+	}
 }
 
 // Put sets the marks on obj and reports whether that changed it. It replaces

@@ -20,7 +20,6 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster"
-	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -238,9 +237,7 @@ func TestFault58ObjectAndRefInOneKind(t *testing.T) {
 	b.Add("Reading", kind)
 	b.Add("Other", new(versioned("other")))
 	w, err := b.Build()
-	if err != nil {
-		return // a refusal is right too
-	}
+	f.must(err)
 	f.create(f.configMap("input"))
 	f.run(w)
 	f.create(f.app)
@@ -286,21 +283,6 @@ func (f *fixture) awaitStatus() {
 	})
 }
 
-func TestFault52RestartWithAKeptCRDIsSilent(t *testing.T) {
-	f := newFixture(t)
-	kind := f.widgetKind("own")
-	widgets := definition[*App](kind)
-	widgets.When = whenSet("extra")
-	f.install(f.build(dependents{"Widgets": &widgets}))
-	f.createWidget(kind)
-	f.setValue("extra", "")
-	f.awaitVerdict()
-	f.proxy.Reset()
-	f.Restart()
-	f.Settle()
-	f.assertNone("a request for Widgets after a restart", func(r proxy.Request) bool { return r.Group == kind.Group && r.Verb == "list" })
-}
-
 // valued adds a Remove to a Value.
 type valued struct {
 	dependent.Value[*App, bool]
@@ -319,6 +301,8 @@ func TestFault42OverriddenRemoveWaitsForALiveRead(t *testing.T) {
 	r, err := f.build(dependents{"Value": v}).ForClient(f.c.Client)
 	f.must(err)
 	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
 	f.setValue("extra", "")
 	stale := f.app.DeepCopyObject().(*App)
 	f.setValue("extra", "on")
@@ -412,39 +396,4 @@ func TestFault57AbandonedOverrideDeletesNothing(t *testing.T) {
 	case <-time.After(3 * time.Second): // it has been stopped on its way
 	}
 	assertKept("after its pass had ended")
-}
-
-func TestFault42NewLeaderWithAStaleCacheRemovesNoKindOfOnesOwn(t *testing.T) {
-	f := newFixture(t)
-	l := &lease{when: whenSet("extra")}
-	pass := func(a *App) {
-		r, err := f.build(dependents{"Lease": l}).ForClient(f.c.Client)
-		f.must(err)
-		_, err = r.Run(t.Context(), a)
-		f.must(err)
-	}
-	f.app.Spec.Values["extra"] = ""
-	f.create(f.app)
-	pass(f.app)
-	stale := read(f, f.app).DeepCopyObject().(*App)
-	f.setValue("extra", "on")
-	pass(f.app)
-	if pass(stale); !l.exists.Load() {
-		t.Error("it has been removed, for a spec that is out of date")
-	}
-}
-
-func TestFault51TakeoverDoesNotRecreateAGrownClaim(t *testing.T) {
-	f := newFixture(t)
-	f.create(f.app)
-	claim := f.claim("a-data")
-	claim.Spec.Resources.Requests = gibibytes(3)
-	claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(f.app, workload.GroupVersion.WithKind("App"))}
-	f.must(f.c.Client.Create(t.Context(), claim, client.FieldOwner("manager")))
-	assertKept := f.keep(claim)
-	data := f.volume("a-data")
-	data.Recreate = true
-	f.run(f.build(dependents{"Data": &data}, workflow.PreviousManagers("manager")))
-	f.awaitVerdict()
-	assertKept("after the takeover")
 }

@@ -1,0 +1,60 @@
+package apply
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
+
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/matcher"
+)
+
+// WasAppliedWith reports whether the digest on live is that of the fields which the manager still
+// owns, with these owner references. False proves nothing: the server may have respelt a value.
+func WasAppliedWith(live client.Object, gvk schema.GroupVersionKind, manager string, references ...metav1.OwnerReference) bool {
+	i := slices.IndexFunc(live.GetManagedFields(), Writer{Manager: manager}.isOurs)
+	content, err := kinds.Content(live)
+	if i < 0 || err != nil {
+		return false
+	}
+	sent := &unstructured.Unstructured{}
+	sent.Object, _ = extract(content, fieldsOf(live.GetManagedFields()[i])).(map[string]any)
+	sent.SetNamespace(live.GetNamespace())
+	sent.SetName(live.GetName())
+	sent.SetOwnerReferences(references)
+	if sent, err = matcher.Normalize(sent, gvk); err != nil {
+		return false
+	}
+	desired, err := matcher.New(sent)
+	return err == nil && desired.Digest() == matcher.Recorded(live).Digest
+}
+
+// extract returns the part of some content that is in the set.
+func extract(content any, set *fieldpath.Set) any {
+	if set.Empty() {
+		return content
+	}
+	if fields, is := content.(map[string]any); is {
+		part := map[string]any{}
+		for name, field := range fields {
+			if e := (fieldpath.PathElement{FieldName: &name}); reaches(set, fieldpath.Path{e}) {
+				part[name] = extract(field, set.WithPrefix(e))
+			}
+		}
+		return part
+	}
+	var keys []fieldpath.PathElement
+	set.Members.Iterate(func(e fieldpath.PathElement) { keys = append(keys, e) })
+	items, _ := content.([]any)
+	var part []any
+	for _, item := range items {
+		if i := slices.IndexFunc(keys, func(e fieldpath.PathElement) bool { return kinds.Selects(e, item) }); i >= 0 {
+			part = append(part, extract(item, set.WithPrefix(keys[i])))
+		}
+	}
+	return part
+}
