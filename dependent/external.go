@@ -166,6 +166,9 @@ func (e *External[P, T]) write(s *Scope, thing Thing, desired T, actual *Observe
 		step.Did(change)
 		return nil, step.Unknowable("what follows its " + function + " cannot be known before")
 	}
+	if err := step.ConfirmHandover(); err != nil { // another replica may have deleted the thing, and its record
+		return nil, err
+	}
 	if err := pass.Act(step, function, act); err != nil {
 		return nil, err
 	}

@@ -129,11 +129,8 @@ func (t *Task[P]) Converge(s *Scope, primary P) error {
 		if err := step.Save(state); err != nil {
 			return err
 		}
-	} else if !step.RanBefore() {
-		// Another replica began it, and may have ended it since.
-		if err := step.Confirm(); err != nil {
-			return err
-		}
+	} else if err := step.ConfirmHandover(); err != nil { // another replica may have begun it, and ended it since
+		return err
 	}
 
 	ran := pass.Change{Action: pass.Ran, Key: client.ObjectKey{Name: key}}

@@ -165,6 +165,9 @@ func (r *run) create(w *want) error {
 		if err := r.step.Finalize(); err != nil {
 			return err
 		}
+		if err := r.step.ConfirmHandover(); err != nil { // another replica may have released the primary
+			return err
+		}
 	}
 	initial, err := r.succeeding(w.desired, it.former)
 	if err != nil {

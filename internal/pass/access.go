@@ -46,9 +46,6 @@ func (s *Step) Stray() bool { return s.node.Role == Strays }
 // Retries counts the retries that the step's last error has had, before this run.
 func (s *Step) Retries() int { return int(s.before.attempts) }
 
-// RanBefore reports whether this process has converged the node for the primary.
-func (s *Step) RanBefore() bool { return s.before.mode == converging }
-
 // Peeking reports whether only the node's value is wanted, and not its readiness.
 func (s *Step) Peeking() bool { return s.mode == peeking }
 

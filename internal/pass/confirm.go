@@ -88,6 +88,19 @@ func (s *Step) Confirm() error {
 	return p.Stopped()
 }
 
+// ConfirmHandover is Confirm for an act that relies on our marks on the primary. Only another
+// replica can have changed those unseen, so it sends no request once this one has had a response.
+func (s *Step) ConfirmHandover() error {
+	p := s.pass
+	p.writing.Lock() // a response that is being noted may yet stop the pass
+	answered := p.memory.answered.Load()
+	p.writing.Unlock()
+	if answered {
+		return p.Stopped()
+	}
+	return s.Confirm()
+}
+
 // beganBehind reports whether the caller's copy of the primary was out of date from the start.
 func (p *Pass) beganBehind() bool {
 	if p.version == p.first.object.GetResourceVersion() {

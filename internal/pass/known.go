@@ -21,6 +21,7 @@ type known struct {
 	orphaned atomic.Bool // it is being deleted with --cascade=orphan
 	released atomic.Bool // its deletion has been finished
 	loaded   atomic.Bool // its objects have been listed live for that
+	answered atomic.Bool // the API server has shown it to this process in a response
 
 	mu      sync.Mutex
 	latest  client.Object // the newest version; nil while there is only the cache's first
@@ -121,6 +122,7 @@ func (k *known) newerThan(primary client.Object) client.Object {
 // is nil if there is no watch.
 func (k *known) remember(primary client.Object, wake func()) {
 	k.noteOrphaning(primary)
+	k.answered.Store(true)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.latest != nil && kinds.Newer(k.latest.GetResourceVersion(), primary.GetResourceVersion()) {

@@ -48,6 +48,7 @@ type Pass struct {
 	paused      bool
 	steps       []Step
 	storeErrs   []error // by store; nil if all are fine
+	unsure      error   // why it is not known whether a deleted primary's dependents are orphaned
 	wake        instant // when something is due
 	routineWake instant // when only the slow re-apply is
 	released    bool
@@ -194,9 +195,9 @@ func (p *Pass) failStore(i int, err error) {
 }
 
 // mayLackObjects reports whether a kind that is served could not be read.
-func (p *Pass) mayLackObjects() bool {
-	return slices.ContainsFunc(p.storeErrs, func(err error) bool { return err != nil && !errors.Is(err, eventsource.ErrNotServed) })
-}
+func (p *Pass) mayLackObjects() bool { return slices.ContainsFunc(p.storeErrs, hidesObjects) }
+
+func hidesObjects(err error) bool { return err != nil && !errors.Is(err, eventsource.ErrNotServed) }
 
 // Outcomes yields every dependent in the order of declaration, then whatever
 // else has something to report.

@@ -22,6 +22,8 @@ const retriesWithoutInput = 2
 func remove(s *Step) error {
 	if _, err := s.Store(); errors.Is(err, eventsource.ErrNotServed) {
 		return nil
+	} else if err == nil && s.pass.unsure != nil {
+		return s.pass.unsure
 	}
 	err := s.node.Remove(s)
 	if lacksInput := s.missing || s.sawEmpty && AsWait(err) == nil; err == nil || !s.pass.terminating || !lacksInput {
@@ -110,10 +112,15 @@ func (p *Pass) loadObjects() {
 	for i := range p.steps {
 		p.steps[i].look()
 	}
-	if first && p.looksOrphaned() {
+	switch {
+	case !first || p.ownsByReference():
+	case p.looksOrphaned():
 		m.orphaned.Store(true)
 		p.warn("Orphaned", LeftBehind, "every dependent is left behind, because the objects have lost "+
 			"their owner references, as in a deletion with --cascade=orphan")
+	case p.mayLackObjects():
+		cause := p.storeErrs[slices.IndexFunc(p.storeErrs, hidesObjects)]
+		p.unsure = fmt.Errorf("it stays until the primary's objects show whether they are orphaned: %w", cause)
 	}
 }
 
@@ -121,11 +128,6 @@ func (p *Pass) loadObjects() {
 // object has the owner reference that this build gives it. But an earlier build may have given none,
 // which a digest can tell. If none can, it is safer to leave things behind than to delete them.
 func (p *Pass) looksOrphaned() bool {
-	for i := range p.steps {
-		if slices.ContainsFunc(p.steps[i].own, p.collectable) {
-			return false
-		}
-	}
 	var bare, bareFromTheStart bool
 	for i := range p.steps {
 		s, gvk := &p.steps[i], p.kindOf(i).WithVersion("")
@@ -147,6 +149,16 @@ func (p *Pass) looksOrphaned() bool {
 		}
 	}
 	return bare && !bareFromTheStart
+}
+
+// ownsByReference reports whether some object has our owner reference, and so is not orphaned.
+func (p *Pass) ownsByReference() bool {
+	for i := range p.steps {
+		if slices.ContainsFunc(p.steps[i].own, p.collectable) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *Pass) collectable(obj client.Object) bool { return p.owner.Primary.Collectable(obj) }
