@@ -3,6 +3,7 @@ package soak_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -28,6 +29,9 @@ var choices = []struct {
 	{"archive", []string{"", "a", "b"}},
 	{"role", []string{"", "", "a", "a", "b", taken}},
 	{"bucket", []string{"", "", "a", "a", "b", taken}},
+	{"claim", []string{"", "a", "a"}},
+	{"scratch", []string{"", "", "", "a"}},
+	{"token", []string{"", "", "a"}},
 }
 
 func randomSpec(dice *rand.Rand) workload.AppSpec {
@@ -47,14 +51,8 @@ func (s *soak) change(name string, dice *rand.Rand) {
 	switch {
 	case app == nil:
 		what = s.createApp(name, spec)
-	case roll < 45:
-		what = s.editApp(app, spec, dice)
 	case roll < 49:
-		propagation := pick(dice, metav1.DeletePropagationBackground, metav1.DeletePropagationForeground)
-		s.witness.expectDeletion(app)
-		s.must(s.c.Client.Delete(s.t.Context(), app, client.PropagationPolicy(propagation)))
-		delete(s.apps, name)
-		what = "App deleted"
+		what = s.editApp(app, spec, dice)
 	case roll < 56:
 		what = s.setInput(name, pick(dice, "", "x", "y", "z", "w"))
 	case roll < 62:
@@ -67,7 +65,7 @@ func (s *soak) change(name string, dice *rand.Rand) {
 	}
 	if what != "" {
 		s.changes[what]++
-		s.note(name + ": " + what)
+		s.note(name, what)
 	}
 }
 
@@ -75,38 +73,52 @@ func (s *soak) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: s.namespace, Name: name}
 }
 
-func (s *soak) createApp(name string, spec workload.AppSpec) string {
+func (s *soak) createApp(name string, spec workload.AppSpec) (what string) {
+	s.lives++
+	spec.Values["life"] = strconv.Itoa(s.lives)
 	app := &App{ObjectMeta: s.meta(name), Spec: spec}
-	err := s.c.Client.Create(s.t.Context(), app)
-	if apierrors.IsAlreadyExists(err) {
-		return "" // the last of that name is still terminating
-	}
-	s.must(err)
-	s.apps[name] = app
-	return "App created"
+	s.deletes.change(name, func() wish {
+		err := s.c.Client.Create(s.t.Context(), app)
+		if apierrors.IsAlreadyExists(err) { // the last of that name is still terminating
+			return s.deletes.last(name)
+		}
+		s.must(err)
+		s.apps[name], what = app, "App created"
+		return wishOf(app)
+	})
+	return what
 }
 
 func (s *soak) editApp(app *App, random workload.AppSpec, dice *rand.Rand) string {
+	s.setSpec(app, edited(app, random, dice))
+	return "spec edited"
+}
+
+// edited returns an App's spec with one or two values of another.
+func edited(app *App, random workload.AppSpec, dice *rand.Rand) workload.AppSpec {
 	spec := app.DeepCopy().Spec
 	for range 1 + dice.IntN(2) {
-		switch i := dice.IntN(len(choices) + 2); i {
-		case len(choices):
+		switch i := dice.IntN(len(choices) + 3); i {
+		case len(choices), len(choices) + 1:
 			spec.Version = random.Version
-		case len(choices) + 1:
+		case len(choices) + 2:
 			spec.Replicas = random.Replicas
 		default:
 			spec.Values[choices[i].value] = random.Values[choices[i].value]
 		}
 	}
-	s.setSpec(app, spec)
-	return "spec edited"
+	return spec
 }
 
 func (s *soak) setSpec(app *App, spec workload.AppSpec) {
 	edited := app.DeepCopy()
 	edited.Spec = spec
-	s.must(s.c.Client.Patch(s.t.Context(), edited.DeepCopy(), client.MergeFrom(app)))
-	app.Spec = spec
+	s.deletes.change(app.Name, func() wish {
+		s.must(s.c.Client.Patch(s.t.Context(), edited.DeepCopy(), client.MergeFrom(app)))
+		app.Spec = spec
+		return wishOf(app)
+	})
+	s.note(app.Name, fmt.Sprint("the spec is ", spec))
 }
 
 // setInput writes the Secret that an App refers to. Empty text deletes it.
@@ -225,23 +237,20 @@ func (s *soak) populate(dice *rand.Rand) {
 	}
 }
 
-// clearObstacles ends what would rightly keep an App from being Ready. It touches
-// no other App, since that would make up for a wake-up that was lost.
-func (s *soak) clearObstacles() {
-	s.release()
-	for name, app := range s.apps {
-		if s.inputs[name] == "" {
-			s.setInput(name, "x")
+// clearObstacles ends what would rightly keep an App from being Ready, other than a finalizer.
+// If there is nothing it does not touch the App, since that would make up for a wake-up that was lost.
+func (s *soak) clearObstacles(app *App) {
+	if s.inputs[app.Name] == "" {
+		s.setInput(app.Name, "x")
+	}
+	spec := app.DeepCopy().Spec
+	var blocked bool
+	for value, is := range spec.Values {
+		if is == taken {
+			spec.Values[value], blocked = "", true
 		}
-		spec := app.DeepCopy().Spec
-		var blocked bool
-		for value, is := range spec.Values {
-			if is == taken {
-				spec.Values[value], blocked = "", true
-			}
-		}
-		if blocked {
-			s.setSpec(app, spec)
-		}
+	}
+	if blocked {
+		s.setSpec(app, spec)
 	}
 }

@@ -36,10 +36,12 @@ func (t tally) String() string {
 
 // faults decides what goes wrong between the operator and everything else.
 type faults struct {
-	proxy    *proxy.Proxy
 	requests atomic.Int64
 	killed   atomic.Bool
-	killing  sync.Mutex
+
+	killing sync.Mutex             // is held to kill, and to change what follows
+	proxy   *proxy.Proxy           // the leader's
+	spared  map[string]func() bool // by App: there is no kill while one is true
 
 	mu       sync.Mutex
 	dice     *rand.Rand // nil while all is calm
@@ -63,7 +65,7 @@ func (f *faults) setOutage(o outage) {
 	f.outage = o
 }
 
-var watched = []string{"apps", "configmaps", "secrets", "clusterroles"}
+var watched = []string{"apps", "configmaps", "secrets", "persistentvolumeclaims", "clusterroles"}
 
 func (f *faults) begin(dice *rand.Rand) {
 	f.mu.Lock()
@@ -72,9 +74,17 @@ func (f *faults) begin(dice *rand.Rand) {
 }
 
 func (f *faults) calm() {
+	f.ease()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.dice, f.doomed = nil, false
+}
+
+// ease ends the faults that last.
+func (f *faults) ease() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.outage = outage{}
 	if f.endLag != nil {
 		f.endLag()
 		f.endLag = nil
@@ -106,14 +116,42 @@ func (f *faults) intercept(r proxy.Request, forward func() int) error {
 func (f *faults) killAfter(write func() int) {
 	f.killing.Lock()
 	defer f.killing.Unlock()
-	if write() == 0 {
+	if write() == 0 || f.cut() != nil {
 		return
 	}
-	f.proxy.Cut()
-	f.killed.Store(true)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.injected["kill"]++
+}
+
+// kill is for an act, and is not counted as a fault. It fails while the operator is spared.
+func (f *faults) kill() (err error) {
+	f.withoutKills(func() { err = f.cut() })
+	return err
+}
+
+func (f *faults) cut() error {
+	for app, spared := range f.spared {
+		if spared() {
+			return fmt.Errorf("only the operator has the state of %s", app)
+		}
+		delete(f.spared, app)
+	}
+	f.killed.Store(true)
+	f.proxy.Cut()
+	return nil
+}
+
+func (f *faults) withoutKills(do func()) {
+	f.killing.Lock()
+	defer f.killing.Unlock()
+	do()
+}
+
+// moveTo is for a new leader.
+func (f *faults) moveTo(p *proxy.Proxy) {
+	f.ease()
+	f.withoutKills(func() { f.proxy = p })
 }
 
 var errKilled = errors.New("killed")

@@ -3,31 +3,63 @@ package soak_test
 import (
 	"crypto/rand"
 	"fmt"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/workload"
+	"github.com/espalier/espalier/workflow"
 )
 
 type App = workload.App
 
+// lifeOf names an App from its creation to its deletion. Unlike a UID, it survives a backup.
+func lifeOf(a *App) string { return a.Spec.Values["life"] }
+
 // graph has every kind of dependent. Each name that it makes starts with the App's.
 type graph struct {
-	Input     dependent.Ref[*App, *corev1.Secret]
-	Release   dependent.Value[*App, string] `dependsOn:"Input"`
-	Password  workload.Object[*corev1.Secret]
-	Config    workload.Object[*corev1.ConfigMap]     `dependsOn:"Release,Password"`
-	Extra     workload.Object[*corev1.ConfigMap]     `dependsOn:"Config"`
-	Shards    dependent.Set[*App, *corev1.ConfigMap] `uses:"Config"`
-	Archive   workload.Object[*corev1.ConfigMap]
-	Role      workload.Object[*rbacv1.ClusterRole]
-	Bucket    dependent.External[*App, string] `name:"Bucket"`
-	Migration dependent.Task[*App]             `name:"Migration" dependsOn:"Config" after:"Bucket"`
+	Input            dependent.Ref[*App, *corev1.Secret]
+	Release          dependent.Value[*App, string]
+	Password, Token  workload.Object[*corev1.Secret]
+	Config, Extra    workload.Object[*corev1.ConfigMap]
+	Shards           dependent.Set[*App, *corev1.ConfigMap]
+	Archive          workload.Object[*corev1.ConfigMap]
+	Role             workload.Object[*rbacv1.ClusterRole]
+	Bucket           dependent.External[*App, string]
+	Setup, Migration dependent.Task[*App]
+	Claim, Scratch   workload.Object[*corev1.PersistentVolumeClaim]
+}
+
+// build returns the workflow. The older one lacks Password and Claim, but owns their kinds.
+func (s *soak) build(older bool) *workflow.Workflow[*App] {
+	g, b := s.graph(), workflow.New[*App](s.namespace, workflow.StateInStatus("state"))
+	b.Add("Input", &g.Input)
+	b.Add("Release", &g.Release).DependsOn(&g.Input)
+	config := b.Add("Config", &g.Config).DependsOn(&g.Release)
+	b.Add("Extra", &g.Extra).DependsOn(&g.Config)
+	b.Add("Shards", &g.Shards).Uses(&g.Config)
+	b.Add("Archive", &g.Archive)
+	b.Add("Role", &g.Role)
+	b.Add("Bucket", &g.Bucket)
+	b.Add("Migration", &g.Migration).DependsOn(&g.Config).After(&g.Bucket)
+	b.Add("Setup", &g.Setup)
+	b.Add("Token", &g.Token)
+	b.Add("Scratch", &g.Scratch)
+	if older {
+		g.Config.Desired = func(scope *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
+			return configMap(a, "config-"+a.Spec.Values["config"], g.Release.Get(scope)), nil
+		}
+	} else {
+		b.Add("Password", &g.Password)
+		b.Add("Claim", &g.Claim)
+		config.DependsOn(&g.Password)
+	}
+	w, err := b.Build()
+	s.must(err)
+	return w
 }
 
 func named(a *App, suffix string) metav1.ObjectMeta {
@@ -57,7 +89,7 @@ func (s *soak) graph() *graph {
 	}
 	g.Password.Desired, g.Password.CreateOnce = password, true
 	g.Config.Desired = func(scope *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
-		return configMap(a, "config-"+a.Spec.Values["config"], g.Release.Get(scope)+" "+dependent.ContentHash(g.Password.Get(scope))), nil
+		return configMap(a, "config-"+a.Spec.Values["config"], g.Release.Get(scope)+" "+string(g.Password.Get(scope).Data["text"])), nil
 	}
 	g.Extra.When = whenSet("extra")
 	g.Extra.Desired = func(scope *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
@@ -80,66 +112,79 @@ func (s *soak) graph() *graph {
 			Rules:      []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/" + a.Spec.Version}}},
 		}, nil
 	}
-	g.Migration = dependent.Task[*App]{
-		Key: func(_ *dependent.Scope, a *App) (string, error) { return a.Spec.Version, nil },
-		Run: func(_ *dependent.Scope, a *App, key string) error {
-			var done bool
-			err := s.faults.outside(func() { done = s.schemas.step(a.UID, key) })
-			if err == nil && !done {
-				return dependent.Wait("it is halfway")
-			}
-			return err
-		},
-		Undo: func(_ *dependent.Scope, a *App, key string) error {
-			return s.faults.outside(func() { s.schemas.undo(a.UID, key) })
-		},
+	g.Token.When = whenSet("token")
+	g.Token.Desired = func(_ *dependent.Scope, a *App) (*corev1.Secret, error) {
+		return &corev1.Secret{ObjectMeta: named(a, "token"), StringData: map[string]string{"text": "token"}}, nil
+	}
+	g.Setup, g.Migration = s.setup(), s.migration()
+	g.Scratch, g.Claim = claim("scratch"), claim("claim")
+	g.Claim.When = func(a *App) (bool, error) {
+		progress, err := g.Setup.Progress(a)
+		return a.Spec.Values["claim"] != "" && progress.Done(setupKey), err
 	}
 	return g
 }
 
+func claim(name string) workload.Object[*corev1.PersistentVolumeClaim] {
+	return workload.Object[*corev1.PersistentVolumeClaim]{
+		When:   whenSet(name),
+		Retain: func(*App) bool { return false },
+		Desired: func(_ *dependent.Scope, a *App) (*corev1.PersistentVolumeClaim, error) {
+			return &corev1.PersistentVolumeClaim{ObjectMeta: named(a, name), Spec: corev1.PersistentVolumeClaimSpec{
+				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+			}}, nil
+		},
+	}
+}
+
+const setupKey = "once"
+
+// setup runs once in an App's life.
+func (s *soak) setup() dependent.Task[*App] {
+	return dependent.Task[*App]{
+		Key: func(*dependent.Scope, *App) (string, error) { return setupKey, nil },
+		Run: s.counted("Setup", func(schema *schema, _ string) bool {
+			schema.setUp = true
+			return true
+		}),
+	}
+}
+
+// migration runs for each change of version.
+func (s *soak) migration() dependent.Task[*App] {
+	return dependent.Task[*App]{
+		Key: func(_ *dependent.Scope, a *App) (string, error) { return a.Spec.Version, nil },
+		Run: s.counted("Migration", (*schema).step),
+		Undo: func(_ *dependent.Scope, a *App, key string) error {
+			return s.work("Migration", a, key, func(schema *schema) { schema.undo(key) })
+		},
+	}
+}
+
+// counted returns a task's Run, whose completions the judge hears of.
+func (s *soak) counted(name string, step func(*schema, string) (done bool)) func(*dependent.Scope, *App, string) error {
+	return func(_ *dependent.Scope, a *App, key string) error {
+		var done bool
+		if err := s.work(name, a, key, func(schema *schema) { done = step(schema, key) }); err != nil {
+			return err
+		}
+		if !done {
+			return dependent.Wait("it is halfway")
+		}
+		s.runs.completed(name, a, key)
+		return nil
+	}
+}
+
+// work is one call of a task's Run or Undo.
+func (s *soak) work(name string, a *App, key string, change func(*schema)) error {
+	if s.faults.killed.Load() {
+		return errKilled // a real process would have ended
+	}
+	s.runs.called(name, a, key)
+	return s.faults.outside(func() { s.schemas.edit(lifeOf(a), change) })
+}
+
 // archived is the text of every retained object.
 const archived = "keep me"
-
-// schemas is what migrations work on: one schema for each App that ever was.
-type schemas struct {
-	mu    sync.Mutex
-	byApp map[types.UID]schema
-}
-
-type schema struct {
-	version string
-	halfway map[string]bool // the migrations that are neither finished nor undone
-}
-
-func (s *schemas) step(app types.UID, key string) (done bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := s.byApp[app]
-	switch {
-	case now.halfway == nil:
-		now.halfway = map[string]bool{key: true}
-	case now.halfway[key]:
-		delete(now.halfway, key)
-		now.version = key
-	case now.version != key:
-		now.halfway[key] = true
-	}
-	s.byApp[app] = now
-	return now.version == key
-}
-
-func (s *schemas) undo(app types.UID, key string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.byApp[app].halfway, key)
-}
-
-func (s *schemas) describe(app types.UID) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	text := s.byApp[app].version
-	for key := range s.byApp[app].halfway {
-		text += ", halfway to " + key
-	}
-	return text
-}

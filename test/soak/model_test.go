@@ -1,37 +1,110 @@
 package soak_test
 
 import (
-	"context"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/faults/bucket"
 	"github.com/espalier/espalier/test/workload"
 )
+
+// facts is what users and administrators have done to the cluster. A restore of etcd takes it back.
+type facts struct {
+	apps      map[string]*App    // those that are not deleted, with the spec last asked for
+	exports   map[string]*App    // each App's last export, without its state
+	inputs    map[string]string  // the text of each App's referenced Secret
+	foreign   map[string]string  // the resourceVersion of each object that is not the operator's
+	held      []client.Object    // objects that may have someone else's finalizer
+	former    map[types.UID]bool // Apps that have gone, and whose objects were orphaned or restored
+	unguarded map[types.UID]bool // Apps whose finalizer has been wiped
+}
+
+func newFacts() facts {
+	return facts{
+		apps: map[string]*App{}, exports: map[string]*App{}, inputs: map[string]string{}, foreign: map[string]string{},
+		former: map[types.UID]bool{}, unguarded: map[types.UID]bool{},
+	}
+}
+
+func (f facts) cloneFacts() facts {
+	apps := map[string]*App{}
+	for name, app := range f.apps {
+		apps[name] = app.DeepCopy()
+	}
+	return facts{apps, maps.Clone(f.exports), maps.Clone(f.inputs), maps.Clone(f.foreign), slices.Clone(f.held), maps.Clone(f.former), maps.Clone(f.unguarded)}
+}
 
 // world describes everything that exists, by kind and name.
 type world map[string]string
 
 func idOf(obj client.Object) string { return reflect.TypeOf(obj).Elem().Name() + " " + obj.GetName() }
 
-// model returns what should exist once all is calm. The passwords are random, so it is
-// given their hashes.
-func (s *soak) model(passwords map[string]string) world {
-	w := world{}
+func controllerOf(obj client.Object) types.UID {
+	if owner := metav1.GetControllerOf(obj); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
+// ownerOf returns the App that an object names: as its controller, or else in its record.
+func ownerOf(obj client.Object) types.UID {
+	var record struct{ Primary struct{ UID types.UID } }
+	_ = json.Unmarshal([]byte(obj.GetAnnotations()["espalier.dev/owner"]), &record) // it may have none
+	return cmp.Or(controllerOf(obj), record.Primary.UID)
+}
+
+// wantedBy returns what should exist for one App, given the text of its referenced Secret and its password.
+func wantedBy(app *App, input, password string) world {
+	name, version, values := app.Name, app.Spec.Version, app.Spec.Values
+	config, ours := name+"-config-"+values["config"], " of "+string(app.UID)
+	w := world{
+		"App " + name:                  "Ready",
+		"schema " + name:               "set up, " + version,
+		"Secret " + name + "-password": ours,
+		"ConfigMap " + config:          version + "+" + input + " " + password + ours,
+	}
+	for i := range app.Spec.Replicas {
+		w[fmt.Sprintf("ConfigMap %s-shard-%d", name, i)] = version + ours
+	}
+	for value, want := range map[string][2]string{
+		"extra":   {"ConfigMap " + name + "-extra-" + values["extra"], config + ours},
+		"archive": {"ConfigMap " + name + "-archive-" + values["archive"], archived},
+		"role":    {"ClusterRole " + name + "-role-" + values["role"], "/" + version + ours},
+		"bucket":  {"bucket " + name + "/" + values["bucket"], version},
+		"claim":   {"PersistentVolumeClaim " + name + "-claim", ours},
+		"scratch": {"PersistentVolumeClaim " + name + "-scratch", ours},
+		"token":   {"Secret " + name + "-token", ours},
+	} {
+		if values[value] != "" {
+			w[want[0]] = want[1]
+		}
+	}
+	return w
+}
+
+// model returns what should exist once all is calm. The passwords are random, so it takes them
+// from the objects.
+func (s *soak) model(objects []client.Object) world {
+	w, passwords := world{}, map[string]string{}
+	for _, obj := range objects {
+		if isPassword(obj) {
+			passwords[s.appOf(obj.GetName())] = string(obj.(*corev1.Secret).Data["text"])
+		}
+	}
 	for id, version := range s.foreign {
 		w[id] = "untouched at version " + version
 	}
@@ -42,101 +115,96 @@ func (s *soak) model(passwords map[string]string) world {
 		w["bucket "+name+"/"+taken] = "theirs"
 	}
 	for name, app := range s.apps {
-		version, values := app.Spec.Version, app.Spec.Values
-		config := name + "-config-" + values["config"]
-		w["App "+name] = "Ready"
-		w["schema "+name] = version
-		w["Secret "+name+"-password"] = "of " + string(app.UID)
-		w["ConfigMap "+config] = version + "+" + s.inputs[name] + " " + passwords[name+"-password"]
-		for i := range app.Spec.Replicas {
-			w[fmt.Sprintf("ConfigMap %s-shard-%d", name, i)] = version
-		}
-		if v := values["extra"]; v != "" {
-			w["ConfigMap "+name+"-extra-"+v] = config
-		}
-		if v := values["archive"]; v != "" {
-			w["ConfigMap "+name+"-archive-"+v] = archived
-		}
-		if v := values["role"]; v != "" {
-			w["ClusterRole "+name+"-role-"+v] = "/" + version
-		}
-		if v := values["bucket"]; v != "" {
-			w["bucket "+name+"/"+v] = version
-		}
+		maps.Copy(w, wantedBy(app, s.inputs[name], passwords[name]))
 	}
 	return w
 }
 
-// observe reads what does exist, from the API server and the services.
-func (s *soak) observe(ctx context.Context) (w world, passwords map[string]string, err error) {
-	var (
-		apps       workload.AppList
-		configMaps corev1.ConfigMapList
-		secrets    corev1.SecretList
-		roles      rbacv1.ClusterRoleList
-	)
-	for _, list := range []client.ObjectList{&apps, &configMaps, &secrets, &roles} {
-		err = errors.Join(err, s.c.Client.List(ctx, list, client.InNamespace(s.namespace)))
+// objects reads the Apps and everything around them from the API server.
+func (s *soak) objects() (objects []client.Object) {
+	for _, list := range []client.ObjectList{
+		&workload.AppList{}, &corev1.ConfigMapList{}, &corev1.SecretList{}, &corev1.PersistentVolumeClaimList{}, &rbacv1.ClusterRoleList{},
+	} {
+		s.must(s.c.Client.List(s.t.Context(), list, client.InNamespace(s.namespace)))
+		s.must(meta.EachListItem(list, func(item runtime.Object) error {
+			if obj := item.(client.Object); obj.GetNamespace() != "" || s.appOf(obj.GetName()) != "" {
+				objects = append(objects, obj)
+			}
+			return nil
+		}))
 	}
-	w, passwords = world{}, map[string]string{}
-	note := func(obj client.Object, text string) {
-		if _, foreign := s.foreign[idOf(obj)]; foreign {
-			text = "untouched at version " + obj.GetResourceVersion()
-		}
-		if obj.GetDeletionTimestamp() != nil {
-			text += fmt.Sprint(", terminating behind ", obj.GetFinalizers())
-		}
-		w[idOf(obj)] = text
-	}
-	for _, app := range apps.Items {
-		ready := meta.FindStatusCondition(app.Status.Conditions, "Ready")
-		if ready != nil && ready.Status == metav1.ConditionTrue && ready.ObservedGeneration == app.Generation {
-			note(&app, "Ready")
-		} else {
-			note(&app, fmt.Sprintf("at generation %d, %+v", app.Generation, ready))
-		}
-		w["schema "+app.Name] = s.schemas.describe(app.UID)
-	}
-	for _, c := range configMaps.Items {
-		note(&c, c.Data["text"])
-	}
-	for _, secret := range secrets.Items {
-		text := "of " + string(controllerOf(&secret))
-		if len(secret.Labels) == 0 {
-			text += ", without labels"
-		}
-		note(&secret, text)
-		passwords[secret.Name] = dependent.ContentHash(&secret)
-	}
-	for _, role := range roles.Items {
-		var urls []string
-		for _, rule := range role.Rules {
-			urls = append(urls, rule.NonResourceURLs...)
-		}
-		if strings.HasPrefix(role.Name, s.namespace) {
-			note(&role, strings.Join(urls, ","))
-		}
-	}
-	for id, b := range s.buckets.All() {
-		w["bucket "+id] = b.Value
-	}
-	return w, passwords, err
+	return objects
 }
 
-func controllerOf(obj client.Object) types.UID {
-	if owner := metav1.GetControllerOf(obj); owner != nil {
-		return owner.UID
+// objectsOf returns the objects that go with an App when it is deleted.
+func (s *soak) objectsOf(app *App) []client.Object {
+	return slices.DeleteFunc(s.objects(), func(obj client.Object) bool { return !s.isDependent(obj) || ownerOf(obj) != app.UID })
+}
+
+// isDependent reports whether the operator made an object, and does not retain it.
+func (s *soak) isDependent(obj client.Object) bool {
+	_, foreign := s.foreign[idOf(obj)]
+	return !foreign && !isArchive(obj) && ownerOf(obj) != ""
+}
+
+// isLoose reports whether an object was orphaned or restored, and no App has taken it up.
+// The operator may not delete it, so it is no leak.
+func (s *soak) isLoose(obj client.Object) bool {
+	return s.isDependent(obj) && controllerOf(obj) == "" && s.former[ownerOf(obj)]
+}
+
+func (s *soak) describe(obj client.Object) (text string) {
+	switch obj := obj.(type) {
+	case *App:
+		if text = readiness(obj); meta.FindStatusCondition(obj.Status.Conditions, "LeftBehind") != nil {
+			text += ", with something left behind"
+		}
+		if obj.Annotations[s.stateKey()] == "" {
+			text += ", without state"
+		}
+	case *corev1.ConfigMap:
+		text = obj.Data["text"]
+	case *corev1.Secret:
+		if len(obj.Labels) == 0 {
+			text = "without labels"
+		}
+	case *rbacv1.ClusterRole:
+		for _, rule := range obj.Rules {
+			text += strings.Join(rule.NonResourceURLs, ",")
+		}
 	}
-	return ""
+	if _, foreign := s.foreign[idOf(obj)]; foreign {
+		text = "untouched at version " + obj.GetResourceVersion()
+	} else if s.isDependent(obj) {
+		text += " of " + string(ownerOf(obj))
+	}
+	if obj.GetDeletionTimestamp() != nil {
+		text += fmt.Sprint(", terminating behind ", obj.GetFinalizers())
+	}
+	return text
 }
 
 // matchesModel returns an error that lists each difference.
-func (s *soak) matchesModel(ctx context.Context) error {
-	got, passwords, err := s.observe(ctx)
-	if err != nil {
-		return err
+func (s *soak) matchesModel() error {
+	objects := s.objects()
+	got, want := world{}, s.model(objects)
+	for _, obj := range objects {
+		if _, wanted := want[idOf(obj)]; wanted || !s.isLoose(obj) {
+			got[idOf(obj)] = s.describe(obj)
+		}
+		if app, is := obj.(*App); is {
+			id := "schema " + app.Name
+			if got[id] = s.schemas.describe(lifeOf(app)); s.lost != nil && s.schemas.changedSince(s.lost.schemas, lifeOf(app)) {
+				got[id] = want[id]
+			}
+		}
 	}
-	want := s.model(passwords)
+	for id, b := range s.buckets.All() {
+		if !s.isForgotten(id, want) {
+			got["bucket "+id] = b.Value
+		}
+	}
+
 	var differences []string
 	for id, text := range want {
 		if is, exists := got[id]; !exists {
@@ -156,86 +224,31 @@ func (s *soak) matchesModel(ctx context.Context) error {
 	return nil
 }
 
-// witness watches for the harm that a later repair would hide from the model.
-type witness struct {
-	mu        sync.Mutex
-	retained  map[string]bool
-	passwords map[types.UID]string // by App
-	deleted   map[types.UID]bool   // the Apps whose deletion has been asked for
-	harm      []error
+// isForgotten reports whether an unwanted bucket's only record was lost with a restore of etcd.
+func (s *soak) isForgotten(id string, want world) bool {
+	if _, wanted := want["bucket "+id]; wanted || s.lost == nil {
+		return false
+	}
+	_, known := s.lost.buckets[id]
+	return !known
 }
 
-func (s *soak) startWitness() {
-	w := &witness{retained: map[string]bool{}, passwords: map[types.UID]string{}, deleted: map[types.UID]bool{}}
-	c, err := cache.New(s.c.Config, cache.Options{DefaultNamespaces: map[string]cache.Config{s.namespace: {}}})
-	s.must(err)
-	for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}} {
-		informer, err := c.GetInformer(s.t.Context(), kind)
-		s.must(err)
-		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-			AddFunc:    func(obj any) { w.see(obj, false) },
-			UpdateFunc: func(_, obj any) { w.see(obj, false) },
-			DeleteFunc: func(obj any) { w.see(obj, true) },
-		})
-		s.must(err)
-	}
-	stopped := make(chan error)
-	go func() { stopped <- c.Start(s.t.Context()) }()
-	s.t.Cleanup(func() { s.must(<-stopped) })
-	c.WaitForCacheSync(s.t.Context())
-	s.witness = w
-}
-
-func (w *witness) see(obj any, deleted bool) {
-	if missed, is := obj.(toolscache.DeletedFinalStateUnknown); is {
-		obj = missed.Obj
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch obj := obj.(type) {
-	case *corev1.ConfigMap:
-		if !strings.Contains(obj.Name, "-archive-") {
-			return
-		}
-		w.retained[obj.Name] = true
-		if deleted || obj.DeletionTimestamp != nil || len(obj.OwnerReferences) > 0 || obj.Data["text"] != archived {
-			w.harm = append(w.harm, fmt.Errorf("retained %s: deleted %t, owners %v, data %v", obj.Name, deleted, obj.OwnerReferences, obj.Data))
-		}
-	case *corev1.Secret:
-		app, hash := controllerOf(obj), dependent.ContentHash(obj)
-		if first, has := w.passwords[app]; has && first != hash {
-			w.harm = append(w.harm, fmt.Errorf("doubled: App %s got a second %s", app, obj.Name))
-		}
-		if app != "" {
-			w.passwords[app] = hash
-		}
-		// A new operator that has yet to hear of an App's deletion cannot tell a collected password
-		// from one that was never made. The one that it makes is collected too, as the model checks.
-		if deleted && w.deleted[app] {
-			delete(w.passwords, app)
+// sweep is the administrator who deletes, in a world at rest, what the model has overlooked.
+func (s *soak) sweep() {
+	objects := s.objects()
+	for _, obj := range objects {
+		if s.isLoose(obj) {
+			s.must(client.IgnoreNotFound(s.c.Client.Delete(s.t.Context(), obj)))
+			s.changes["loose object swept"]++
 		}
 	}
-}
-
-func (w *witness) expectDeletion(app *App) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.deleted[app.UID] = true
-}
-
-// archives returns the name of every retained object that there ever was.
-func (w *witness) archives() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Collect(maps.Keys(w.retained))
-}
-
-func (s *soak) harm() error {
-	s.witness.mu.Lock()
-	defer s.witness.mu.Unlock()
-	harm := slices.Clone(s.witness.harm)
-	for _, id := range s.buckets.Doubled() {
-		harm = append(harm, errors.New("doubled: bucket "+id))
-	}
-	return errors.Join(harm...)
+	want := s.model(objects)
+	s.buckets.Edit(func(buckets map[string]bucket.Bucket) {
+		for id := range buckets {
+			if s.isForgotten(id, want) {
+				delete(buckets, id)
+				s.changes["forgotten bucket swept"]++
+			}
+		}
+	})
 }

@@ -1,0 +1,99 @@
+package soak_test
+
+import (
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/faults/bucket"
+)
+
+const etcdRestore = "restore etcd"
+
+// etcdLoss is what a restore of etcd must lose: the record of whatever was done outside it since
+// the snapshot. The model overlooks that until the next rest, when an administrator mends it.
+type etcdLoss struct {
+	buckets map[string]bucket.Bucket // at the snapshot; a later one may be left
+	schemas map[string]schema        // at the snapshot; one that has been migrated since may differ
+}
+
+// restoreEtcd takes a snapshot of a world at rest, goes on under faults, and restores the
+// snapshot while the operator runs.
+func (s *soak) restoreEtcd(faults, dice *rand.Rand) {
+	app := s.ensureApp(pick(dice, s.names...), dice)
+	s.makeReady(app, "claim", "a", "token", "a")
+	snapshot, err := s.c.SnapshotEtcd(s.t.Context())
+	s.must(err)
+	s.note("", "etcd is saved")
+	facts, seen, lost := s.cloneFacts(), s.witness.sightings(), &etcdLoss{s.buckets.All(), s.schemas.all()}
+
+	s.faults.begin(faults)
+	for range 12 {
+		s.inStep(func() { s.change(pick(dice, s.names...), dice) })
+	}
+	for _, name := range []string{pick(dice, s.names...), pick(dice, s.names...)} {
+		if other := s.apps[name]; other != nil && other != app {
+			s.deleteApp(other, background)
+		}
+	}
+	s.makeReady(app, "claim", "", "token", "")
+	s.awaitPass(app.Name)
+
+	// The watch of Apps may come back last, so that the restored objects meet the lost specs.
+	s.gate.while(pick(dice, 0, time.Second), func() {
+		s.witness.stop()
+		s.stopAtHarm()
+		s.must(s.c.RestoreEtcd(s.t.Context(), snapshot))
+		s.note("", "etcd is restored")
+		s.goBackTo(facts)
+		s.lost = lost
+		s.startWitness(seen)
+	})
+	s.acts[etcdRestore]++
+	// The restored world is as the model says, so first see that the operator has heard of it.
+	s.makeReady(s.apps[app.Name])
+	s.awaitRest("the restore of etcd")
+	s.schemas.restore(lost.schemas)
+	s.lost = nil
+}
+
+func (s *soak) goBackTo(saved facts) {
+	for _, name := range s.names {
+		app, wished := saved.apps[name], wish{cascade: orphan} // with no App, nothing may go
+		if app != nil {
+			wished = wishOf(app)
+			s.runs.resume(app, true)
+		}
+		s.deletes.change(name, func() wish { return wished })
+		if lost := s.apps[name]; lost != nil && lost.UID != wished.uid {
+			saved.former[lost.UID] = true // a pass that was under way may yet make something for it
+			s.runs.end(lost)
+		}
+	}
+	s.facts = saved
+}
+
+// gate holds the operator's requests while the API server is down. Refused, its informers would
+// back off for up to half a minute.
+type gate struct {
+	mu         sync.RWMutex
+	appsBackAt time.Time
+}
+
+func (g *gate) while(appsLater time.Duration, down func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	down()
+	g.appsBackAt = time.Now().Add(appsLater)
+}
+
+func (g *gate) intercept(r proxy.Request, forward func() int) error {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	if r.Class == proxy.Informer && r.Resource == "apps" {
+		time.Sleep(time.Until(g.appsBackAt))
+	}
+	forward()
+	return nil
+}
