@@ -275,6 +275,7 @@ func (w *world) startProxy(user *rest.Config) *proxy.Proxy {
 	w.Helper()
 	p := harness.StartProxy(w, user)
 	w.Cleanup(func() {
+		p.Close() // so that every answer is in
 		refused := p.Requests().Counted().Where(func(r proxy.Request) bool {
 			return r.ServerCode == 403 && (!w.namespaceDeleted || r.Verb != "apply")
 		})
