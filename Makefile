@@ -15,8 +15,8 @@ help: ## List the targets
 build: ## Compile every package
 	go build ./...
 
-vet: ## Run go vet
-	go vet ./...
+vet: ## Run go vet, on the suites behind build tags too
+	go vet -tags 'compat e2e postgres tutorial' ./...
 
 lint: ## Run golangci-lint, on the tests too
 	tools=$$(hack/install golangci-lint) && "$$tools/golangci-lint" run $(PACKAGES)
