@@ -216,7 +216,7 @@ func (f *faults) outside(do func()) error {
 
 // disturb may harm a watch, or doom the operator. It always rolls the dice alike.
 func (f *faults) disturb(dice *rand.Rand) {
-	roll, resource, lag := dice.IntN(1000), pick(dice, watched...), time.Duration(dice.IntN(2000))*time.Millisecond
+	roll, resource, lag := dice.IntN(400), pick(dice, watched...), time.Duration(dice.IntN(2000))*time.Millisecond
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
