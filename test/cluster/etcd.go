@@ -54,7 +54,8 @@ func (c *Cluster) SnapshotEtcd(ctx context.Context) (*EtcdSnapshot, error) {
 // twice, and a watch that resumes gets "410 Gone" and must list again.
 //
 // Every client of the cluster notices, so use it on a cluster that no other test shares. After an
-// error the cluster may be down.
+// error the cluster may be down. Informers, the node's among them, back off further with each
+// restore in quick succession, and may then take a minute to catch up.
 func (c *Cluster) RestoreEtcd(ctx context.Context, snapshot *EtcdSnapshot) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -80,9 +80,10 @@ func startNode(ctx context.Context, clientset kubernetes.Interface, dir string, 
 	if err := registerNode(ctx, clientset); err != nil {
 		return nil, err
 	}
+	pods := listFirst{cache.NewListWatchFromClient(clientset.CoreV1().RESTClient(), "pods", metav1.NamespaceAll, fields.Everything())}
 	n := &Node{
 		clientset: clientset,
-		pods:      coreinformers.NewPodInformer(clientset, metav1.NamespaceAll, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}),
+		pods:      cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}),
 		queue:     workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](5*time.Millisecond, time.Second)),
 		plans:     map[string]func(*corev1.Pod) PodPlan{},
 		seen:      map[types.UID]*sighting{},
@@ -108,6 +109,12 @@ func startNode(ctx context.Context, clientset kubernetes.Interface, dir string, 
 	}
 	return n, nil
 }
+
+// listFirst keeps an informer from streaming its first fill. While that finds the API server down, it
+// sleeps through the end of its context, and after a few restarts would hold up Stop for a minute.
+type listFirst struct{ *cache.ListWatch }
+
+func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (n *Node) startProcesses(dir string, images map[string]process.Image) (err error) {
 	// Processes bind their addresses, so keep clear of other clusters on this machine.
