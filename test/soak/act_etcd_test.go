@@ -1,9 +1,14 @@
 package soak_test
 
 import (
+	"context"
+	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/faults/bucket"
@@ -51,11 +56,27 @@ func (s *soak) restoreEtcd(faults, dice *rand.Rand) {
 		s.startWitness(seen)
 	})
 	s.acts[etcdRestore]++
-	// The restored world is as the model says, so first see that the operator has heard of it.
-	s.makeReady(s.apps[app.Name])
+	s.awaitRelist(s.apps[app.Name])
 	s.awaitRest("the restore of etcd")
 	s.schemas.restore(lost.schemas)
 	s.lost = nil
+}
+
+// awaitRelist waits until the operator's watch of Apps has shown it the restore. If a state is wiped
+// before that, the operator sees no version go backwards, and puts back the state that was lost.
+func (s *soak) awaitRelist(app *App) {
+	ready, err := strconv.Atoi(s.makeReady(app).ResourceVersion) // a live read may be enough for that
+	s.must(err)
+	s.await("the operator to list Apps again", func() error {
+		ctx, cancel := context.WithTimeout(s.t.Context(), time.Second) // a killed operator's cache never fills
+		defer cancel()
+		cached := &App{}
+		err := s.operator.manager.GetCache().Get(ctx, client.ObjectKeyFromObject(app), cached)
+		if version, _ := strconv.Atoi(cached.ResourceVersion); err == nil && version < ready {
+			return fmt.Errorf("it has %s at version %d, not %d", app.Name, version, ready)
+		}
+		return err
+	})
 }
 
 func (s *soak) goBackTo(saved facts) {
