@@ -60,7 +60,7 @@ linters:
             - {pkg: github.com/espalier/espalier/dependent, desc: imports point down}
             - {pkg: github.com/espalier/espalier/workflow, desc: imports point down}
         eventsource:
-          files: ["${base-path}/eventsource/**", "${base-path}/internal/eventsource/**", "!$test"]
+          files: ["${base-path}/eventsource/**", "${base-path}/internal/cluster/**", "!$test"]
           deny:
             - {pkg: github.com/espalier/espalier/dependent, desc: imports point down}
             - {pkg: github.com/espalier/espalier/workflow, desc: imports point down}
@@ -68,6 +68,36 @@ linters:
           files: ["${base-path}/dependent/**", "!$test"]
           deny:
             - {pkg: github.com/espalier/espalier/workflow, desc: imports point down}
+        kinds:
+          files: ["${base-path}/dependent/value.go", "${base-path}/dependent/ref.go", "${base-path}/dependent/external.go", "${base-path}/dependent/task.go", "${base-path}/dependent/job.go", "!$test"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/, desc: a built-in kind has only what an author's has}
+        engine:
+          files: ["${base-path}/internal/engine/**", "!$test"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/cluster, desc: the engine knows only the graph}
+            - {pkg: github.com/espalier/espalier/internal/objects, desc: the engine knows only the graph}
+            - {pkg: github.com/espalier/espalier/internal/primary, desc: the engine knows only the graph}
+            - {pkg: github.com/espalier/espalier/internal/stamp, desc: the engine knows only the graph}
+            - {pkg: github.com/espalier/espalier/internal/apply, desc: the engine knows only the graph}
+            - {pkg: github.com/espalier/espalier/matcher, desc: the engine knows only the graph}
+        objects:
+          files: ["${base-path}/internal/objects/**", "!$test"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/engine, desc: objects know nothing of edges}
+            - {pkg: github.com/espalier/espalier/internal/walk, desc: objects know nothing of edges}
+        primary:
+          files: ["${base-path}/internal/primary/**", "${base-path}/internal/cluster/**", "!$test"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/engine, desc: the primary and the cluster know nothing of dependents}
+            - {pkg: github.com/espalier/espalier/internal/objects, desc: the primary and the cluster know nothing of dependents}
+        report:
+          files: ["${base-path}/internal/report/**", "${base-path}/internal/content/**", "!$test"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/engine, desc: they work on data alone}
+            - {pkg: github.com/espalier/espalier/internal/objects, desc: they work on data alone}
+            - {pkg: github.com/espalier/espalier/internal/primary, desc: they work on data alone}
+            - {pkg: github.com/espalier/espalier/internal/cluster, desc: they work on data alone}
         schedule:
           files: ["${base-path}/workflow/schedule/**", "!$test"]
           deny:
@@ -80,7 +110,8 @@ linters:
         internal:
           files: ["${base-path}/internal/**", "!$test"]
           deny:
-            - {pkg: github.com/espalier/espalier/workflow/cli, desc: imports point down}
+            - {pkg: github.com/espalier/espalier/dependent, desc: imports point down}
+            - {pkg: github.com/espalier/espalier/workflow, desc: imports point down}
         library:
           files: ["$all", "!${base-path}/test/**", "!${base-path}/examples/**", "!$test"]
           deny:

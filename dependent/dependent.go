@@ -8,7 +8,8 @@
 //
 // Each is a plain struct with a usable zero value, safe to copy until it is added
 // to a workflow. None holds state of any one primary. To write a kind of your
-// own, implement [Dependent].
+// own, implement [Dependent]. With [Traits] it can have all that Ref, Value, External
+// and Task have: those are written on the exported API alone.
 //
 // # Functions
 //
@@ -31,6 +32,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // Dependent is a node of the graph of a primary of type P. Implement it on a
@@ -93,20 +95,20 @@ type Options struct {
 type Site pass.Site
 
 // Workflow returns the name of the workflow.
-func (s *Site) Workflow() string { return (*pass.Site)(s).Workflow() }
+func (s *Site) Workflow() string { return s.inner().Managers()[0] }
 
 // Name returns the name of the dependent, with that of its group in front.
-func (s *Site) Name() string { return (*pass.Site)(s).Name() }
+func (s *Site) Name() string { return s.inner().Name() }
 
-func (s *Site) builtIn(traits pass.Traits) { (*pass.Site)(s).Declare(traits) }
+func (s *Site) inner() *pass.Site { return (*pass.Site)(s) }
 
 // Wait returns the error that means "not yet". The dependent is Waiting, with
 // the formatted text as its reason in the primary's status. Keep that text the
 // same while nothing changes, or status is written on every poll.
 func Wait(format string, args ...any) error {
-	return &pass.Wait{Reason: fmt.Sprintf(format, args...)}
+	return &report.Wait{Reason: fmt.Sprintf(format, args...)}
 }
 
 // IsWait reports whether err is, or wraps, the result of [Wait]. One that is joined
 // with a failure, or marked as terminal, does not count.
-func IsWait(err error) bool { return pass.AsWait(err) != nil }
+func IsWait(err error) bool { return report.AsWait(err) != nil }

@@ -6,14 +6,9 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/espalier/espalier/internal/owned"
-	"github.com/espalier/espalier/internal/pass"
-	"github.com/espalier/espalier/internal/stamp"
 )
 
 // External is something outside Kubernetes, described by a T: a database, a
@@ -75,7 +70,7 @@ type Observed[T any] struct {
 }
 
 // Get returns the thing as it was last observed. It fails the caller if there is none.
-func (e *External[P, T]) Get(s *Scope) T { return require[T](s, e) }
+func (e *External[P, T]) Get(s *Scope) T { return Required[T, P](s, e) }
 
 // Lookup returns a thing that may be absent.
 func (e *External[P, T]) Lookup(s *Scope) (T, bool) { return Provided[T, P](s, e) }
@@ -92,89 +87,77 @@ func (e *External[P, T]) Declare(site *Site) (Declaration[P], error) {
 		}
 	}
 	if e.Retain == nil {
-		errs = append(errs, errNoRetain)
+		errs = append(errs, errors.New("holds data, so it must set Retain, to true or to false"))
 	}
-	site.builtIn(pass.Traits{
-		Self: e, Stateful: true, StoresThings: true, Container: true, Finalizes: true,
-		Exists: func(step *pass.Step) (bool, error) {
-			var state stamp.Things
-			err := step.Load(&state)
-			return len(state.IDs) > 0, err
+	errs = append(errs, DeclareTraits(site, Traits[P]{
+		Self: e, Stateful: true, Container: true, Finalizes: true,
+		Exists: func(s *Scope, _ P) (bool, error) {
+			state, err := e.load(s)
+			return len(state.Value.IDs) > 0, err
 		},
-		Prune: func(step *pass.Step) error { return e.removeAllBut(scopeOf(step), 1) },
-	})
+		Prune: func(s *Scope, primary P) error { return e.removeAllBut(s, primary, 1) },
+	}))
 	return Declaration[P]{When: e.When, Hold: e.Hold, Retain: e.Retain, Options: e.Options}, errors.Join(errs...)
+}
+
+func (e *External[P, T]) load(s *Scope) (*State[Things], error) {
+	return LoadState[Things, P](s, e)
 }
 
 // Converge implements [Dependent].
 func (e *External[P, T]) Converge(s *Scope, primary P) error {
-	defer s.step().Enter(e)()
-	id, err := call(s, "ID", primary, e.ID)
+	id, err := Call(s, "ID", func() (string, error) { return e.ID(s, primary) })
 	if err != nil {
 		return err
 	}
 	if id == "" {
 		return errors.New("its ID is empty")
 	}
-	desired, err := call(s, "Desired", primary, e.Desired)
+	desired, err := Call(s, "Desired", func() (T, error) { return e.Desired(s, primary) })
 	if err != nil {
 		return err
 	}
-	actual, err := e.observe(s, id)
+	actual, err := e.observe(s, primary, id)
 	if err != nil {
-		return about(id, err)
+		return aboutThing(id, err)
 	}
 	if err := e.record(s, id); err != nil {
 		return err
 	}
-	if actual, err = e.write(s, thingOf(s, id), desired, actual); err != nil {
-		return about(id, err)
+	if actual, err = e.write(s, primary, id, desired, actual); err != nil {
+		return aboutThing(id, err)
 	}
-	return about(id, e.judge(s, actual.Value))
+	return aboutThing(id, e.judge(s, primary, actual.Value))
 }
 
 // record stores the ID on the primary, behind a finalizer.
 func (e *External[P, T]) record(s *Scope, id string) error {
-	step := s.step()
-	var state stamp.Things
-	if err := errors.Join(step.Load(&state), step.Finalize()); err != nil {
+	state, err := e.load(s)
+	if err := errors.Join(err, s.Finalize()); err != nil {
 		return err
 	}
-	state.IDs = append(slices.DeleteFunc(state.IDs, func(other string) bool { return other == id }), id)
-	if len(state.IDs) > 1 {
-		step.HasLeftovers()
+	state.Value.IDs = append(slices.DeleteFunc(state.Value.IDs, func(other string) bool { return other == id }), id)
+	if len(state.Value.IDs) > 1 {
+		s.NeedsPruning()
 	}
-	return step.Save(state)
+	return state.Save()
 }
 
 // write creates or updates the thing if need be, and returns it as it then is.
-func (e *External[P, T]) write(s *Scope, thing Thing, desired T, actual *Observed[T]) (*Observed[T], error) {
-	step := s.step()
-	function, change := "Create", pass.Change{Action: pass.Created, Key: client.ObjectKey{Name: thing.ID}}
-	act := func() error { return e.Create(s, step.Primary().(P), thing, desired) }
+func (e *External[P, T]) write(s *Scope, primary P, id string, desired T, actual *Observed[T]) (*Observed[T], error) {
+	thing := Thing{ID: id, Mark: s.Marks()[0]}
+	action, act := Create, func() error { return e.Create(s, primary, thing, desired) }
 	if actual != nil {
 		if same, err := e.equal(s, desired, actual.Value); same || err != nil {
 			return actual, err
 		}
-		function, change.Action = "Update", pass.Updated
-		act = func() error { return e.Update(s, step.Primary().(P), thing, desired, actual.Value) }
+		action, act = Update, func() error { return e.Update(s, primary, thing, desired, actual.Value) }
 	}
-	if step.Drifted() {
-		change.Drift = "it was changed or deleted"
-	}
-	if step.Preview() != pass.Real {
-		step.Did(change)
-		return nil, step.Unknowable("what follows its " + function + " cannot be known before")
-	}
-	if err := step.ConfirmHandover(); err != nil { // another replica may have deleted the thing, and its record
+	if err := s.Act(action, id, act); err != nil {
 		return nil, err
 	}
-	if err := pass.Act(step, function, act); err != nil {
-		return nil, err
-	}
-	step.Did(change)
 
-	after, err := e.observe(s, thing.ID)
+	after, err := e.observe(s, primary, id)
 	if err != nil {
 		return nil, err
 	}
@@ -183,7 +166,7 @@ func (e *External[P, T]) write(s *Scope, thing Thing, desired T, actual *Observe
 	}
 	same, err := e.equal(s, desired, after.Value)
 	if !same && err == nil {
-		err = Wait("it differs from what is desired after its %s", function)
+		err = Wait("it differs from what is desired after its %s", action)
 	}
 	return after, err
 }
@@ -195,17 +178,15 @@ func (e *External[P, T]) equal(s *Scope, desired, actual T) (bool, error) {
 	case e.Equal == nil:
 		return reflect.DeepEqual(desired, actual), nil
 	}
-	return pass.Call(s.step(), "Equal", func() (bool, error) { return e.Equal(desired, actual), nil })
+	return Call(s, "Equal", func() (bool, error) { return e.Equal(desired, actual), nil })
 }
 
-func (e *External[P, T]) judge(s *Scope, actual T) error {
-	Provide(s, actual)
-	step := s.step()
-	if step.Peeking() {
+func (e *External[P, T]) judge(s *Scope, primary P, actual T) error {
+	if Provide(s, actual); s.ValueOnly() {
 		return nil
 	}
 	if e.Ready != nil {
-		if err := pass.Do(step, "Ready", func() error { return e.Ready(s, step.Primary().(P), actual) }); err != nil {
+		if _, err := Call(s, "Ready", func() (struct{}, error) { return struct{}{}, e.Ready(s, primary, actual) }); err != nil {
 			return err
 		}
 	}
@@ -226,103 +207,70 @@ func (f foreignError) Error() string {
 }
 
 // observe returns the thing if it exists and is ours.
-func (e *External[P, T]) observe(s *Scope, id string) (*Observed[T], error) {
-	step := s.step()
-	if step.Preview() == pass.Render {
-		return nil, step.Unknowable("it is outside Kubernetes")
-	}
-	actual, err := pass.Call(step, "Observe", func() (*Observed[T], error) { return e.Observe(s, step.Primary().(P), thingOf(s, id)) })
-	if actual != nil && !slices.ContainsFunc(step.Owner().Managers, func(workflow string) bool { return actual.Mark == mark(s, workflow) }) {
+func (e *External[P, T]) observe(s *Scope, primary P, id string) (*Observed[T], error) {
+	marks := s.Marks()
+	actual, err := Observe(s, func() (*Observed[T], error) { return e.Observe(s, primary, Thing{ID: id, Mark: marks[0]}) })
+	if actual != nil && !slices.Contains(marks, actual.Mark) {
 		return nil, foreignError{actual.Mark}
 	}
 	return actual, err
 }
 
-func thingOf(s *Scope, id string) Thing {
-	return Thing{ID: id, Mark: mark(s, s.step().Owner().Workflow())}
-}
-
-// mark has no UID, so that a retained thing is taken up by a primary of the same name.
-func mark(s *Scope, workflow string) string {
-	primary := s.step().Owner().Primary
-	return strings.Join([]string{"espalier", workflow, primary.GroupKind().String(), primary.Namespace, primary.Name, s.step().Name()}, "/")
-}
-
 // Inspect implements [Dependent].
-func (e *External[P, T]) Inspect(s *Scope, _ P) error {
-	defer s.step().Enter(nil)()
-	var state stamp.Things
-	if err := s.step().Load(&state); err != nil {
+func (e *External[P, T]) Inspect(s *Scope, primary P) error {
+	state, err := e.load(s)
+	if err != nil {
 		return err
 	}
-	if len(state.IDs) == 0 {
-		s.step().Missing()
-		return &pass.Wait{Reason: "it has not been created", Watched: true}
+	if len(state.Value.IDs) == 0 {
+		s.Missing()
+		return s.NoPoll(Wait("it has not been created"))
 	}
-	id := state.IDs[len(state.IDs)-1]
-	actual, err := e.observe(s, id)
+	id := state.Value.IDs[len(state.Value.IDs)-1]
+	actual, err := e.observe(s, primary, id)
 	if err != nil {
-		return about(id, err)
+		return aboutThing(id, err)
 	}
 	if actual == nil {
-		s.step().Missing()
-		return about(id, Wait("it does not exist"))
+		s.Missing()
+		return aboutThing(id, Wait("it does not exist"))
 	}
-	return about(id, e.judge(s, actual.Value))
+	return aboutThing(id, e.judge(s, primary, actual.Value))
 }
 
 // Remove implements [Dependent].
-func (e *External[P, T]) Remove(s *Scope, _ P) error {
-	defer s.step().Enter(e)()
-	return e.removeAllBut(s, 0)
-}
+func (e *External[P, T]) Remove(s *Scope, primary P) error { return e.removeAllBut(s, primary, 0) }
 
 // removeAllBut removes the stored things, except for the last few.
-func (e *External[P, T]) removeAllBut(s *Scope, last int) error {
-	step := s.step()
-	var state, left stamp.Things
-	if err := step.Load(&state); err != nil || len(state.IDs) <= last {
+func (e *External[P, T]) removeAllBut(s *Scope, primary P, last int) error {
+	state, err := e.load(s)
+	ids := state.Value.IDs
+	if err != nil || len(ids) <= last {
 		return err
 	}
-	if retained, _, err := step.Retained(); retained || err != nil {
-		step.Explain("retained")
+	if retained, err := s.Retained(); retained || err != nil {
+		s.Explain("retained")
 		return err
 	}
 	var errs []error
-	for i, id := range state.IDs {
-		if i < len(state.IDs)-last {
-			err := e.remove(s, id)
-			if err == nil {
-				continue
-			}
-			errs = append(errs, about(id, err))
+	var left []string
+	for _, id := range ids[:len(ids)-last] {
+		if err := e.remove(s, primary, id); err != nil {
+			errs, left = append(errs, aboutThing(id, err)), append(left, id)
 		}
-		left.IDs = append(left.IDs, id)
 	}
-	if err := step.SaveDone(left); !errors.Is(err, pass.ErrPrimaryGone) {
-		errs = append(errs, err)
-	}
-	return owned.Summarize(errs)
+	state.Value.IDs = slices.Concat(left, ids[len(ids)-last:])
+	return Join(append(errs, state.SaveDone())...)
 }
 
-func (e *External[P, T]) remove(s *Scope, id string) error {
-	step := s.step()
-	actual, err := e.observe(s, id)
-	deletion := pass.Change{Action: pass.Deleted, Key: client.ObjectKey{Name: id}}
-	if actual != nil && step.Preview() != pass.Real {
-		step.Did(deletion)
-		return step.Unknowable("what follows its Delete cannot be known before")
-	} else if actual != nil {
+func (e *External[P, T]) remove(s *Scope, primary P, id string) error {
+	actual, err := e.observe(s, primary, id)
+	if actual != nil {
 		thing := Thing{ID: id, Mark: actual.Mark}
-		step.Saw()
-		if err := step.Confirm(); err != nil {
+		if err := s.Act(Delete, id, func() error { return e.Delete(s, primary, thing) }); err != nil {
 			return err
 		}
-		if err := pass.Act(step, "Delete", func() error { return e.Delete(s, step.Primary().(P), thing) }); err != nil {
-			return err
-		}
-		step.Did(deletion)
-		if actual, err = e.observe(s, id); actual != nil {
+		if actual, err = e.observe(s, primary, id); actual != nil {
 			return Wait("it still exists")
 		}
 	}
@@ -332,7 +280,7 @@ func (e *External[P, T]) remove(s *Scope, id string) error {
 	return err
 }
 
-func about(id string, err error) error {
+func aboutThing(id string, err error) error {
 	if err == nil {
 		return nil
 	}

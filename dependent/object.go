@@ -50,14 +50,24 @@ type Object[P, T client.Object] struct {
 }
 
 // Get returns the live object of an ancestor. It fails the caller if there is none.
-func (o *Object[P, T]) Get(s *Scope) T { return requireObject[T](s, o) }
+func (o *Object[P, T]) Get(s *Scope) T {
+	name, objects, _ := provided[[]client.Object](s, o)
+	if len(objects) == 0 {
+		absent(s, name)
+	}
+	return objects[0].(T)
+}
 
 // Lookup returns the live object of an ancestor that may be absent.
-func (o *Object[P, T]) Lookup(s *Scope) (T, bool) { return lookupObject[T](s, o) }
+func (o *Object[P, T]) Lookup(s *Scope) (T, bool) {
+	objects, _ := Provided[[]client.Object, P](s, o)
+	return first(typed[T](objects))
+}
 
 // Current returns the dependent's own live object, if it has one, to its own
-// Desired. That is how a generated password is kept.
-func (o *Object[P, T]) Current(s *Scope) (T, bool) { return first(typed[T](s.step().Current(o))) }
+// Desired. That is how a generated password is kept. A kind that has it among its Parts
+// may also call Current after the part's Converge or Inspect.
+func (o *Object[P, T]) Current(s *Scope) (T, bool) { return first(typed[T](s.inner().Current(o))) }
 
 // asSet returns the set of one that does the object's work.
 func (o *Object[P, T]) asSet() *Set[P, T] {

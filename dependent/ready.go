@@ -5,7 +5,9 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/owned"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/objects"
+	"github.com/espalier/espalier/internal/pass"
 )
 
 // DefaultReady is the readiness of an [Object], a [Set] or a [Ref] that has no
@@ -17,9 +19,17 @@ import (
 // an older generation. A Pending claim is ready, since it may wait for its first pod;
 // one that has lost its volume has failed.
 func DefaultReady(s *Scope, obj client.Object) error {
-	store, err := s.step().Store()
-	if store == nil {
-		return errors.Join(err, errors.New("DefaultReady is for the Ready of an Object, a Set or a Ref"))
+	inner := s.inner()
+	part, found := inner.Part(func(p *pass.Part) bool { return kinds.SameKind(p.Prototype, obj) })
+	if !found {
+		part, found = inner.Part(func(*pass.Part) bool { return true })
 	}
-	return owned.DefaultReadiness(s.step(), store, obj)
+	if !found {
+		return errors.New("DefaultReady is for the Ready of an Object, a Set or a Ref")
+	}
+	store, err := inner.Pass.Objects.Open(part, nil, &objects.Result{})
+	if err != nil {
+		return err
+	}
+	return objects.DefaultReadiness(s.Context(), store, obj)
 }

@@ -1,18 +1,16 @@
 package dependent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/eventsource"
-	watching "github.com/espalier/espalier/internal/eventsource"
-	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/owned"
-	"github.com/espalier/espalier/internal/pass"
 )
 
 // Ref is one object that someone else owns, such as the user's Secret. It is
@@ -36,78 +34,74 @@ type Ref[P, T client.Object] struct {
 }
 
 // Get returns the object. It fails the caller if there is none.
-func (r *Ref[P, T]) Get(s *Scope) T { return requireObject[T](s, r) }
+func (r *Ref[P, T]) Get(s *Scope) T { return Required[T, P](s, r) }
 
 // Lookup returns the object of a reference that is optional or may be switched off.
-func (r *Ref[P, T]) Lookup(s *Scope) (T, bool) { return lookupObject[T](s, r) }
+func (r *Ref[P, T]) Lookup(s *Scope) (T, bool) { return Provided[T, P](s, r) }
+
+func (r *Ref[P, T]) watch() Watch[P, T] {
+	return Watch[P, T]{Optional: r.Optional, Kind: r.Kind, Source: r.Source}
+}
 
 // Declare implements [Dependent].
 func (r *Ref[P, T]) Declare(site *Site) (Declaration[P], error) {
-	prototype, err := kinds.Prototype[T](r.Kind)
+	errs := []error{r.watch().Declare(site), DeclareTraits(site, Traits[P]{Self: r, ReadOnly: true})}
 	if r.Name == nil {
-		err = errors.Join(err, errors.New("has no Name"))
+		errs = append(errs, errors.New("has no Name"))
 	}
-	site.builtIn(pass.Traits{Self: r, Prototype: prototype, Source: r.Source, ReadOnly: true})
-	return Declaration[P]{When: r.When, Options: r.Options}, err
+	return Declaration[P]{When: r.When, Options: r.Options}, errors.Join(errs...)
 }
 
 // Converge implements [Dependent].
 func (r *Ref[P, T]) Converge(s *Scope, primary P) error {
-	step := s.step()
-	defer step.Enter(nil)()
-	store, target, err := locate(s, primary, r.Optional, r.Namespace)
+	reader, namespace, err := openIn(s, primary, r.watch(), r.Namespace)
 	if err != nil {
 		return err
 	}
-	if target.Name, err = call(s, "Name", primary, r.Name); err != nil {
+	name, err := Call(s, "Name", func() (string, error) { return r.Name(s, primary) })
+	if err != nil {
 		return err
 	}
-	var objects []client.Object
-	key := client.ObjectKey{Namespace: target.Namespace, Name: target.Name}
+	if name != "" && reader.Namespaced() && namespace == "" {
+		return fmt.Errorf("%s %s needs a Namespace, since the primary has none", reader.Kind(), name)
+	}
+	obj, exists, err := reader.Get(client.ObjectKey{Namespace: namespace, Name: name})
 	switch {
-	case target.Name == "":
-		store.Follow(step.Slot())
-	case store.Namespaced() && target.Namespace == "":
-		return fmt.Errorf("%s %s needs a Namespace, since the primary has none", store.GVK().Kind, target.Name)
-	default:
-		if objects, err = store.Select(s.Context(), step.Slot(), target); err != nil {
-			return owned.About(store, key, owned.Unavailable(step, err, ofPrimary(r.Optional)))
-		}
+	case err != nil:
+		return err
+	case !exists:
+		return r.missing(s, primary, reader.Kind(), namespace, name)
 	}
-	if len(objects) > 0 {
-		step.ProvideObjects(objects)
-		if step.Peeking() {
-			return nil
-		}
-		step.NoteSecrets(objects...)
-		return owned.About(store, key, owned.Readiness(step, store, objects[0], ofObject(r.Ready)))
+	if Provide(s, obj); s.ValueOnly() {
+		return nil
+	} else if r.Ready == nil {
+		return reader.Judge(obj, nil)
 	}
+	return reader.Judge(obj, func(obj T) error { return r.Ready(s, primary, obj) })
+}
 
-	step.Missing()
+func (r *Ref[P, T]) missing(s *Scope, primary P, kind, namespace, name string) error {
+	s.Missing()
 	if r.Optional != nil {
-		optional, err := pass.Call(step, "Optional", func() (bool, error) { return r.Optional(primary), nil })
+		optional, err := Call(s, "Optional", func() (bool, error) { return r.Optional(primary), nil })
 		if optional {
-			step.ProvideObjects(nil)
-			step.Explain("it is optional, and does not exist")
+			s.Explain("it is optional, and does not exist")
 		}
 		if optional || err != nil {
 			return err
 		}
 	}
-	if target.Name == "" {
-		return fmt.Errorf("the name of its %s is empty", store.GVK().Kind)
+	if name == "" {
+		return fmt.Errorf("the name of its %s is empty", kind)
 	}
-	return &pass.Wait{Reason: kinds.Describe(store.GVK().Kind, key) + " does not exist", Watched: true}
+	return s.NoPoll(Wait("%s %s does not exist", kind, strings.TrimPrefix(namespace+"/"+name, "/")))
 }
 
 // Inspect implements [Dependent].
 func (r *Ref[P, T]) Inspect(s *Scope, primary P) error { return r.Converge(s, primary) }
 
-// Remove implements [Dependent]. It only stops watching.
-func (r *Ref[P, T]) Remove(s *Scope, _ P) error {
-	unfollow(s)
-	return nil
-}
+// Remove implements [Dependent]. There is nothing to remove.
+func (r *Ref[P, T]) Remove(*Scope, P) error { return nil }
 
 // Refs is the objects of one kind that match a label selector and that someone
 // else owns, such as a pool's pods. They are watched, and never written.
@@ -129,82 +123,79 @@ type Refs[P, T client.Object] struct {
 
 // Get returns the objects, by namespace and name. It fails the caller if the
 // dependent is absent.
-func (r *Refs[P, T]) Get(s *Scope) []T { return requireObjects[T](s, r) }
+func (r *Refs[P, T]) Get(s *Scope) []T { return r.typed(Required[[]client.Object, P](s, r)) }
 
 // Lookup is Get for a dependent that may be absent.
 func (r *Refs[P, T]) Lookup(s *Scope) ([]T, bool) {
-	_, objects, found := lookupObjects[T](s, r)
-	return objects, found
+	objects, found := Provided[[]client.Object, P](s, r)
+	return r.typed(objects), found
+}
+
+// typed gives each reader a slice of its own, which it may sort.
+func (r *Refs[P, T]) typed(objects []client.Object) []T {
+	list := make([]T, len(objects))
+	for i, obj := range objects {
+		list[i] = obj.(T)
+	}
+	return list
+}
+
+func (r *Refs[P, T]) watch() Watch[P, T] {
+	return Watch[P, T]{Optional: r.Optional, Kind: r.Kind, Source: r.Source}
 }
 
 // Declare implements [Dependent].
 func (r *Refs[P, T]) Declare(site *Site) (Declaration[P], error) {
-	prototype, err := kinds.Prototype[T](r.Kind)
+	errs := []error{r.watch().Declare(site), DeclareTraits(site, Traits[P]{Self: r, ReadOnly: true})}
 	if r.Selector == nil {
-		err = errors.Join(err, errors.New("has no Selector"))
+		errs = append(errs, errors.New("has no Selector"))
 	}
-	site.builtIn(pass.Traits{Self: r, Prototype: prototype, Source: r.Source, ReadOnly: true})
-	return Declaration[P]{When: r.When, Options: r.Options}, err
+	return Declaration[P]{When: r.When, Options: r.Options}, errors.Join(errs...)
 }
 
 // Converge implements [Dependent].
 func (r *Refs[P, T]) Converge(s *Scope, primary P) error {
-	step := s.step()
-	defer step.Enter(nil)()
-	store, target, err := locate(s, primary, r.Optional, r.Namespace)
+	reader, namespace, err := openIn(s, primary, r.watch(), r.Namespace)
 	if err != nil {
 		return err
 	}
-	if target.Selector, err = call(s, "Selector", primary, r.Selector); err != nil {
+	selector, err := Call(s, "Selector", func() (labels.Selector, error) { return r.Selector(s, primary) })
+	if err != nil {
 		return err
 	}
-	if target.Selector == nil {
+	if selector == nil {
 		return errors.New("its Selector returned nil; labels.Everything() selects all")
 	}
-	var objects []client.Object
-	if _, selectable := target.Selector.Requirements(); !selectable {
-		store.Follow(step.Slot()) // labels.Nothing, which a request would read as everything
-	} else if objects, err = store.Select(s.Context(), step.Slot(), target); err != nil {
-		return owned.Unavailable(step, err, ofPrimary(r.Optional))
+	list, err := reader.List(namespace, selector)
+	if err != nil {
+		return err
 	}
-	step.ProvideObjects(objects)
-	if r.Ready == nil || step.Peeking() {
+	objects := make([]client.Object, len(list))
+	for i, obj := range list {
+		objects[i] = obj
+	}
+	if Provide(s, objects); r.Ready == nil || s.ValueOnly() {
 		return nil
 	}
-	step.NoteSecrets(objects...)
-	return step.Watched(pass.Do(step, "Ready", func() error {
-		return r.Ready(s, primary, typed[T](pass.Shared(step, "its objects", objects)))
-	}))
+	_, err = Call(s, "Ready", func() (struct{}, error) { return struct{}{}, r.Ready(s, primary, list) })
+	return s.NoPoll(err)
 }
 
 // Inspect implements [Dependent].
 func (r *Refs[P, T]) Inspect(s *Scope, primary P) error { return r.Converge(s, primary) }
 
-// Remove implements [Dependent]. It only stops watching.
-func (r *Refs[P, T]) Remove(s *Scope, _ P) error {
-	unfollow(s)
-	return nil
-}
+// Remove implements [Dependent]. There is nothing to remove.
+func (r *Refs[P, T]) Remove(*Scope, P) error { return nil }
 
-// locate returns a reference's store, and a target with its namespace.
-func locate[P client.Object](
-	s *Scope, primary P, optional func(P) bool, namespace func(*Scope, P) (string, error),
-) (store *watching.Store, target watching.Target, err error) {
-	s.step().Unwatched()
-	if store, err = owned.Open(s.step(), ofPrimary(optional)); err != nil || !store.Namespaced() {
-		return store, target, err
+// openIn returns a reference's reader, and the namespace that it looks in.
+func openIn[P, T client.Object](s *Scope, primary P, watch Watch[P, T], namespaceOf func(*Scope, P) (string, error)) (*Reader[T], string, error) {
+	reader, err := watch.Open(s)
+	if err != nil || !reader.Namespaced() {
+		return reader, "", err
 	}
-	if namespace != nil {
-		target.Namespace, err = call(s, "Namespace", primary, namespace)
+	var namespace string
+	if namespaceOf != nil {
+		namespace, err = Call(s, "Namespace", func() (string, error) { return namespaceOf(s, primary) })
 	}
-	if target.Namespace == "" {
-		target.Namespace = primary.GetNamespace()
-	}
-	return store, target, err
-}
-
-func unfollow(s *Scope) {
-	if store, _ := s.step().Store(); store != nil {
-		store.Follow(s.step().Slot())
-	}
+	return reader, cmp.Or(namespace, primary.GetNamespace()), err
 }

@@ -19,28 +19,28 @@ import (
 // its dependent. So call them on the function's own goroutine.
 type Scope pass.Handle
 
-func (s *Scope) step() *pass.Step { return (*pass.Handle)(s).Step() }
+func (s *Scope) inner() *pass.Scope { return (*pass.Handle)(s).Scope() }
 
-func scopeOf(step *pass.Step) *Scope { return (*Scope)(step.Handle()) }
+func scopeOf(s *pass.Scope) *Scope { return (*Scope)(s.Handle()) }
 
 // Context returns the pass's context, with the deadline of the current call.
-func (s *Scope) Context() context.Context { return s.step().Context() }
+func (s *Scope) Context() context.Context { return s.inner().Context() }
 
 // Logger returns the pass's logger, with the dependent's name.
 func (s *Scope) Logger() logr.Logger {
-	return log.FromContext(s.Context(), "dependent", s.step().Name())
+	return log.FromContext(s.Context(), "dependent", s.inner().Name)
 }
 
 // RecheckAfter runs this dependent again after d even if no input changes, as
 // for a certificate that will expire. The shortest time asked for holds.
-func (s *Scope) RecheckAfter(d time.Duration) { s.step().RecheckAfter(d) }
+func (s *Scope) RecheckAfter(d time.Duration) { s.inner().RecheckAfter(d) }
 
 // Client returns the pass's client, for a function that makes requests of its own, as
 // a Task may. Its reads are live, and in a dry run it changes nothing. What is read
 // through it is no input of the dependent; a [Ref] is. Declare the [Options].Rules.
 func (s *Scope) Client() client.Client {
-	hub := s.step().Hub()
-	return liveClient{hub.Client(), hub.Live()}
+	cluster := s.inner().Pass.Primary.Cluster
+	return liveClient{cluster.Client(), cluster.Live()}
 }
 
 type liveClient struct {
@@ -58,12 +58,12 @@ func (c liveClient) List(ctx context.Context, list client.ObjectList, options ..
 
 // DryRun reports whether the pass only plans or renders. A function that changes
 // something, although its kind does not expect it to, must then refrain.
-func (s *Scope) DryRun() bool { return s.step().Preview() != pass.Real }
+func (s *Scope) DryRun() bool { return !s.inner().Mode().Writes() }
 
 // Provide gives a value to the descendants of a kind of your own, from its
 // Converge or Inspect. It also marks the dependent as written, so that those
 // which only use it can start. The value must not be changed afterwards.
-func Provide[V any](s *Scope, value V) { s.step().Provide(boxed[V]{value}) }
+func Provide[V any](s *Scope, value V) { s.inner().Provide(value) }
 
 // Provided returns what an ancestor gave to [Provide], or false if it is absent.
 // It is what the Get and Lookup of a kind of your own call.
@@ -72,20 +72,8 @@ func Provided[V any, P client.Object](s *Scope, from Dependent[P]) (V, bool) {
 	return value, found
 }
 
-// boxed lets a nil value be told from none.
-type boxed[V any] struct{ Value V }
-
-func provided[V any](s *Scope, from any) (name string, _ V, found bool) {
-	name, value := s.step().Read(from)
-	box, found := value.(boxed[V])
-	if value != nil && !found {
-		s.step().Interrupt(fmt.Errorf("it reads %s as %T, which is not what that provides", name, box.Value))
-	}
-	return name, box.Value, found
-}
-
-// require is Get for a dependent whose value comes from [Provide].
-func require[V any](s *Scope, from any) V {
+// Required is [Provided] for a Get. It fails the caller if the ancestor is absent.
+func Required[V any, P client.Object](s *Scope, from Dependent[P]) V {
 	name, value, found := provided[V](s, from)
 	if !found {
 		absent(s, name)
@@ -93,37 +81,18 @@ func require[V any](s *Scope, from any) V {
 	return value
 }
 
+func provided[V any](s *Scope, from any) (name string, _ V, found bool) {
+	name, value, found := s.inner().Read(from)
+	typed, fits := value.(V)
+	if value != nil && !fits {
+		s.inner().Interrupt(fmt.Errorf("it reads %s as %T, which is not what that provides", name, typed))
+	}
+	return name, typed, found
+}
+
 func absent(s *Scope, name string) {
-	s.step().Missing()
-	s.step().Interrupt(fmt.Errorf("it needs %s, which does not exist; use Lookup for what may be absent", name))
-}
-
-// lookupObjects reads a dependent whose value is Kubernetes objects.
-func lookupObjects[T client.Object](s *Scope, from any) (name string, _ []T, found bool) {
-	name, value := s.step().Read(from)
-	objects, found := value.([]client.Object)
-	return name, typed[T](objects), found
-}
-
-func lookupObject[T client.Object](s *Scope, from any) (T, bool) {
-	_, objects, _ := lookupObjects[T](s, from)
-	return first(objects)
-}
-
-func requireObject[T client.Object](s *Scope, from any) T {
-	name, objects, _ := lookupObjects[T](s, from)
-	if len(objects) == 0 {
-		absent(s, name)
-	}
-	return objects[0]
-}
-
-func requireObjects[T client.Object](s *Scope, from any) []T {
-	name, objects, found := lookupObjects[T](s, from)
-	if !found {
-		absent(s, name)
-	}
-	return objects
+	s.Missing()
+	s.inner().Interrupt(fmt.Errorf("it needs %s, which does not exist; use Lookup for what may be absent", name))
 }
 
 func typed[T client.Object](objects []client.Object) []T {
@@ -140,9 +109,4 @@ func first[T any](list []T) (_ T, found bool) {
 		return none, false
 	}
 	return list[0], true
-}
-
-// call runs a function of the most common form.
-func call[P client.Object, R any](s *Scope, name string, primary P, fn func(*Scope, P) (R, error)) (R, error) {
-	return pass.Call(s.step(), name, func() (R, error) { return fn(s, primary) })
 }

@@ -9,8 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/eventsource"
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/owned"
+	"github.com/espalier/espalier/internal/objects"
 	"github.com/espalier/espalier/internal/pass"
 )
 
@@ -40,16 +41,16 @@ type Set[P, T client.Object] struct {
 
 // Get returns the live objects of an ancestor, by namespace and name. It fails
 // the caller if the set is switched off.
-func (set *Set[P, T]) Get(s *Scope) []T { return requireObjects[T](s, set) }
+func (set *Set[P, T]) Get(s *Scope) []T { return typed[T](Required[[]client.Object, P](s, set)) }
 
 // Lookup is Get for a set that may be switched off.
 func (set *Set[P, T]) Lookup(s *Scope) ([]T, bool) {
-	_, objects, found := lookupObjects[T](s, set)
-	return objects, found
+	objects, found := Provided[[]client.Object, P](s, set)
+	return typed[T](objects), found
 }
 
 // Current returns the set's own live objects, surplus included, to its own Desired.
-func (set *Set[P, T]) Current(s *Scope) []T { return typed[T](s.step().Current(set)) }
+func (set *Set[P, T]) Current(s *Scope) []T { return typed[T](s.inner().Current(set)) }
 
 // Declare implements [Dependent].
 func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
@@ -63,9 +64,9 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 	isNamespace = isNamespace || set.Kind.GroupKind() == schema.GroupKind{Kind: "Namespace"}
 	isClaim = isClaim || set.Kind.GroupKind() == schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	_, isJob := prototype.(*batchv1.Job)
-	isJob = isJob || set.Kind.GroupKind() == owned.JobKind
+	isJob = isJob || set.Kind.GroupKind() == objects.JobKind
 	if (isNamespace || isClaim) && set.Retain == nil {
-		errs = append(errs, errNoRetain)
+		errs = append(errs, errors.New("holds data, so it must set Retain, to true or to false"))
 	}
 	if set.Regenerate && !set.CreateOnce {
 		errs = append(errs, errors.New("sets Regenerate, which needs CreateOnce"))
@@ -74,17 +75,24 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 		errs = append(errs, errors.New("sets both CreateOnce and Recreate"))
 	}
 
-	site.builtIn(pass.Traits{
-		Self: set.self(), Prototype: prototype, Source: set.Source, Owns: true, Container: isNamespace,
-		Finalizes: set.BeforeRemove != nil, GatesRemoval: set.BeforeRemove != nil, Protect: owned.Protect,
-		WritesPrimary: (set.CreateOnce || isJob) && !set.Regenerate,
-		Exists:        func(step *pass.Step) (bool, error) { return len(step.Own()) > 0, nil },
-		Prune:         set.spec().Prune, FindSurplus: set.spec().FindSurplus, PrunesAtOnce: set.single == nil && !isNamespace,
-	})
+	traits := pass.Traits{
+		Self: set.self(), Container: isNamespace, Finalizes: set.BeforeRemove != nil, Pruning: engine.AfterDescendants,
+		Exists:      func(s *pass.Scope) (bool, error) { return s.HasObjects(), nil },
+		Prune:       func(s *pass.Scope) error { return set.do(s, objects.Prune, nil) },
+		FindSurplus: func(s *pass.Scope) error { return set.do(s, objects.FindSurplus, nil) },
+	}
+	if set.single != nil || isNamespace {
+		traits.Pruning = engine.AfterSuccessor
+	}
+	site.inner().Declare(traits)
+	if err == nil {
+		site.inner().Add(pass.Part{
+			Prototype: prototype, Source: set.Source, Owns: true, Policy: set.policy(),
+			GatesRemoval: set.BeforeRemove != nil, Stores: (set.CreateOnce || isJob) && !set.Regenerate,
+		})
+	}
 	return Declaration[P]{When: set.When, Hold: set.Hold, Retain: set.Retain, Options: set.Options}, errors.Join(errs...)
 }
-
-var errNoRetain = errors.New("holds data, so it must set Retain, to true or to false")
 
 // self returns the dependent that the author has declared.
 func (set *Set[P, T]) self() any {
@@ -96,33 +104,35 @@ func (set *Set[P, T]) self() any {
 
 // Converge implements [Dependent].
 func (set *Set[P, T]) Converge(s *Scope, _ P) error {
-	defer s.step().Enter(set.self())()
-	return set.spec().Converge(s.step())
+	return set.do(s.inner(), objects.Converge, set.self())
 }
 
 // Inspect implements [Dependent].
-func (set *Set[P, T]) Inspect(s *Scope, _ P) error {
-	defer s.step().Enter(nil)()
-	return set.spec().Inspect(s.step())
-}
+func (set *Set[P, T]) Inspect(s *Scope, _ P) error { return set.do(s.inner(), objects.Inspect, nil) }
 
 // Remove implements [Dependent].
 func (set *Set[P, T]) Remove(s *Scope, _ P) error {
-	defer s.step().Enter(set.self())()
-	return set.spec().Remove(s.step())
+	return set.do(s.inner(), objects.Remove, set.self())
 }
 
-func (set *Set[P, T]) spec() *owned.Spec {
-	return &owned.Spec{
-		Desired: func(step *pass.Step) ([]client.Object, error) {
-			desired, err := set.Desired(scopeOf(step), step.Primary().(P))
+func (set *Set[P, T]) policy() objects.Policy {
+	return objects.Policy{Single: set.single != nil, Adopt: set.Adopt, Recreate: set.Recreate, CreateOnce: set.CreateOnce, Regenerate: set.Regenerate}
+}
+
+func (set *Set[P, T]) do(s *pass.Scope, op objects.Operation, writer any) error {
+	part, err := partOf[T](s, set.Kind, true)
+	if err != nil {
+		return err
+	}
+	return s.Do(op, part, writer, &pass.Functions{
+		Policy: set.policy(), Self: set.self(),
+		Desired: func(s *pass.Scope) ([]client.Object, error) {
+			desired, err := set.Desired(scopeOf(s), s.Primary().(P))
 			return untyped(desired...), err
 		},
 		Ready: ofObject(set.Ready), BeforeRemove: ofObject(set.BeforeRemove),
 		Optional: ofPrimary(set.Optional), InitialOnly: ofPrimary(set.InitialOnly),
-		Single: set.single != nil, Adopt: set.Adopt, Recreate: set.Recreate,
-		CreateOnce: set.CreateOnce, Regenerate: set.Regenerate,
-	}
+	})
 }
 
 // untyped turns a nil pointer into a nil interface.
@@ -144,9 +154,9 @@ func ofPrimary[P client.Object, R any](fn func(P) R) func(client.Object) R {
 	return func(primary client.Object) R { return fn(primary.(P)) }
 }
 
-func ofObject[P, T client.Object](fn func(*Scope, P, T) error) func(*pass.Step, client.Object) error {
+func ofObject[P, T client.Object](fn func(*Scope, P, T) error) func(*pass.Scope, client.Object) error {
 	if fn == nil {
 		return nil
 	}
-	return func(step *pass.Step, obj client.Object) error { return fn(scopeOf(step), step.Primary().(P), obj.(T)) }
+	return func(s *pass.Scope, obj client.Object) error { return fn(scopeOf(s), s.Primary().(P), obj.(T)) }
 }

@@ -6,9 +6,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/espalier/espalier/internal/owned"
-	"github.com/espalier/espalier/internal/pass"
 )
 
 // Task is work that runs to completion once for each key, such as a migration for
@@ -38,7 +35,7 @@ type Task[P client.Object] struct {
 	Hold func(P) (bool, error)
 	Options
 
-	site *pass.Site // where its progress is stored; set when it is added
+	site *Site // where its progress is stored; set when it is added
 }
 
 // Progress is how far a [Task] has come for one primary.
@@ -69,14 +66,13 @@ func (t *Task[P]) Progress(primary P) (Progress, error) {
 	if t.site == nil {
 		return Progress{}, errors.New("the task is not part of a workflow that has been built")
 	}
-	var state taskState
-	err := pass.Stored(primary, t.site.Managers(), t.site.Name(), &state)
+	state, err := StoredState[taskState](t.site, primary)
 	return state.Progress, err
 }
 
 // Get returns the progress of an ancestor. It fails the caller if the task is
 // switched off. A descendant that only uses the task can read it while it runs.
-func (t *Task[P]) Get(s *Scope) Progress { return require[Progress](s, t) }
+func (t *Task[P]) Get(s *Scope) Progress { return Required[Progress, P](s, t) }
 
 // Lookup is Get for a task that may be switched off.
 func (t *Task[P]) Lookup(s *Scope) (Progress, bool) { return Provided[Progress, P](s, t) }
@@ -91,157 +87,151 @@ func (t *Task[P]) Declare(site *Site) (Declaration[P], error) {
 		errs = append(errs, errors.New("needs either Run or Job"))
 	}
 	if t.site == nil {
-		t.site = (*pass.Site)(site)
+		t.site = site
 	} else if t.site.Workflow() != site.Workflow() || t.site.Name() != site.Name() {
 		errs = append(errs, fmt.Errorf("is already %s of workflow %q, and a Task has one name only", t.site.Name(), t.site.Workflow()))
 	}
-	traits := pass.Traits{Self: t, Stateful: true, WritesPrimary: true, Exists: func(step *pass.Step) (bool, error) {
-		var state taskState
-		err := step.Load(&state)
-		return state.Running || len(step.Own()) > 0, err
+	traits := Traits[P]{Self: t, Stateful: true, Exists: func(s *Scope, _ P) (bool, error) {
+		r, err := t.load(s)
+		return r.Value.Running, err
 	}}
 	if t.Job != nil {
-		traits.Prototype, traits.Owns = &batchv1.Job{}, true
-		traits.Prune, traits.PrunesAtOnce, traits.Protect = new(owned.Spec).Prune, true, owned.Protect
+		traits.Parts, traits.RunsOnce = []Dependent[P]{(&taskRun[P]{task: t}).newJobs()}, true
 	}
-	site.builtIn(traits)
-	return Declaration[P]{When: t.When, Hold: t.Hold, Options: t.Options}, errors.Join(errs...)
+	return Declaration[P]{When: t.When, Hold: t.Hold, Options: t.Options}, errors.Join(append(errs, DeclareTraits(site, traits))...)
 }
 
-// Converge implements [Dependent].
-func (t *Task[P]) Converge(s *Scope, primary P) error {
-	step := s.step()
-	defer step.Enter(t)()
-	key, state, err := t.position(s, primary)
-	if err != nil {
-		return err
-	}
-	if state.Done(key) {
-		Provide(s, state.Progress)
-		return t.retireJob(step, key, state.Runs)
-	}
-	if !state.Running || state.Started != key {
-		if err := t.abandon(s, &state); err != nil {
-			return err
-		}
-		state.Started, state.Running = key, true
-		state.Runs++
-		if err := step.Save(state); err != nil {
-			return err
-		}
-	} else if err := step.ConfirmHandover(); err != nil { // another replica may have begun it, and ended it since
-		return err
-	}
-
-	ran := pass.Change{Action: pass.Ran, Key: client.ObjectKey{Name: key}}
-	switch {
-	case t.Job != nil:
-		err = t.job(key, state.Runs).Converge(step)
-	case step.Preview() != pass.Real:
-		step.Did(ran)
-		err = step.Unknowable(fmt.Sprintf("it has to run for %q", key))
-	default:
-		err = pass.Act(step, "Run", func() error { return t.Run(s, step.Primary().(P), key) })
-	}
-	if err == nil {
-		state.Completed, state.Running = key, false
-		if err := step.SaveDone(state); err != nil {
-			step.Withhold()
-			return err
-		}
-		step.Did(ran)
-		err = t.retireJob(step, key, state.Runs)
-	}
-	if err == nil || IsWait(err) {
-		Provide(s, state.Progress)
-	} else {
-		step.Withhold()
-	}
-	return err
+// taskRun is a task in one call of its methods.
+type taskRun[P client.Object] struct {
+	*State[taskState]
+	task *Task[P]
+	jobs *Set[P, *batchv1.Job] // nil without a Job
 }
 
-func (t *Task[P]) position(s *Scope, primary P) (key string, state taskState, err error) {
-	if key, err = call(s, "Key", primary, t.Key); err != nil {
-		return key, state, err
+func (t *Task[P]) load(s *Scope) (*taskRun[P], error) {
+	state, err := LoadState[taskState, P](s, t)
+	r := &taskRun[P]{State: state, task: t}
+	if t.Job != nil {
+		r.jobs = r.newJobs()
 	}
-	if key == "" || len(key) > maxKey {
-		return key, state, fmt.Errorf("its Key has %d bytes, and must have 1 to %d; Hash shortens a long one", len(key), maxKey)
-	}
-	err = s.step().Load(&state)
-	return key, state, err
+	return r, err
 }
 
 // maxKey keeps the primary's annotations far from their limit.
 const maxKey = 1024
 
-// abandon stops the Job of an earlier run, and undoes a key that was left midway.
-func (t *Task[P]) abandon(s *Scope, state *taskState) error {
-	step := s.step()
-	if t.Job != nil && state.Running {
-		if err := new(owned.Spec).Remove(step); err != nil {
+func (t *Task[P]) position(s *Scope, primary P) (key string, _ *taskRun[P], err error) {
+	if key, err = Call(s, "Key", func() (string, error) { return t.Key(s, primary) }); err != nil {
+		return key, nil, err
+	}
+	if key == "" || len(key) > maxKey {
+		return key, nil, fmt.Errorf("its Key has %d bytes, and must have 1 to %d; Hash shortens a long one", len(key), maxKey)
+	}
+	r, err := t.load(s)
+	return key, r, err
+}
+
+// Converge implements [Dependent].
+func (t *Task[P]) Converge(s *Scope, primary P) error {
+	key, r, err := t.position(s, primary)
+	if err == nil && !r.Value.Done(key) {
+		err = r.begin(s, primary, key)
+	}
+	if err != nil {
+		return err
+	}
+	if t.Job != nil {
+		err = r.convergeJob(s, primary)
+	} else if r.Value.Running {
+		if err = s.Act(Run, key, func() error { return t.Run(s, primary, key) }); err == nil {
+			err = r.complete()
+		}
+	}
+	if err == nil || IsWait(err) {
+		Provide(s, r.Value.Progress)
+	}
+	return err
+}
+
+// begin stores that the task is running for the key, unless it is already.
+func (r *taskRun[P]) begin(s *Scope, primary P, key string) error {
+	if r.Value.Running && r.Value.Started == key {
+		return r.Confirm()
+	}
+	if r.jobs != nil && r.Value.Running {
+		if err := r.jobs.Remove(s, primary); err != nil {
 			return err
 		}
 	}
-	if !state.Running {
+	if err := r.undo(s, primary); err != nil {
+		return err
+	}
+	r.Value.Started, r.Value.Running = key, true
+	r.Value.Runs++
+	return r.Save()
+}
+
+func (r *taskRun[P]) complete() error {
+	before := r.Value
+	r.Value.Completed, r.Value.Running = r.Value.Started, false
+	err := r.SaveDone()
+	if err != nil {
+		r.Value = before
+	}
+	return err
+}
+
+// undo takes back a key that was left midway.
+func (r *taskRun[P]) undo(s *Scope, primary P) error {
+	if !r.Value.Running {
 		return nil
 	}
-	if key := state.Started; t.Undo != nil && step.Preview() != pass.Render {
-		undone := pass.Change{Action: pass.Undone, Key: client.ObjectKey{Name: key}}
-		if step.Preview() == pass.Plan {
-			step.Did(undone)
-			return step.Unknowable(fmt.Sprintf("it has to undo %q", key))
-		}
-		if err := step.Confirm(); err != nil {
+	if key := r.Value.Started; r.task.Undo != nil {
+		if err := s.Act(Undo, key, func() error { return r.task.Undo(s, primary, key) }); err != nil && s.DryRun() {
 			return err
-		}
-		if err := pass.Act(step, "Undo", func() error { return t.Undo(s, step.Primary().(P), key) }); err != nil {
+		} else if err != nil {
 			return fmt.Errorf("undoing %q: %w", key, err)
 		}
-		step.Did(undone)
 	}
-	state.Started, state.Running = "", false
+	r.Value.Started, r.Value.Running = "", false
 	return nil
 }
 
 // Inspect implements [Dependent].
 func (t *Task[P]) Inspect(s *Scope, primary P) error {
-	defer s.step().Enter(nil)()
-	if s.step().Peeking() {
-		var state taskState
-		if err := s.step().Load(&state); err != nil {
-			return err
+	if s.ValueOnly() {
+		r, err := t.load(s)
+		if err == nil {
+			Provide(s, r.Value.Progress)
 		}
-		Provide(s, state.Progress)
-		return nil
+		return err
 	}
-	key, state, err := t.position(s, primary)
+	key, r, err := t.position(s, primary)
 	if err != nil {
 		return err
 	}
-	if Provide(s, state.Progress); !state.Done(key) {
-		return &pass.Wait{Reason: fmt.Sprintf("it has not completed for %q", key), Watched: true}
+	if Provide(s, r.Value.Progress); !r.Value.Done(key) {
+		return s.NoPoll(Wait("it has not completed for %q", key))
 	}
 	return nil
 }
 
 // Remove implements [Dependent].
-func (t *Task[P]) Remove(s *Scope, _ P) error {
-	step := s.step()
-	defer step.Enter(t)()
-	if t.Job != nil {
-		if err := new(owned.Spec).Remove(step); err != nil {
+func (t *Task[P]) Remove(s *Scope, primary P) error {
+	r, err := t.load(s)
+	if r.jobs != nil {
+		if err := r.jobs.Remove(s, primary); err != nil {
 			return err
 		}
 	}
-	if step.Terminating() {
+	if s.Deleting() {
 		return nil
 	}
-	var state taskState
-	if err := step.Load(&state); err != nil || !state.Running {
+	if err != nil || !r.Value.Running {
 		return err
 	}
-	if err := t.abandon(s, &state); err != nil {
+	if err := r.undo(s, primary); err != nil {
 		return err
 	}
-	return step.SaveDone(state)
+	return r.SaveDone()
 }

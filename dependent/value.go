@@ -4,8 +4,6 @@ import (
 	"errors"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/espalier/espalier/internal/pass"
 )
 
 // Value is something computed that other dependents read, or a check that they
@@ -19,7 +17,7 @@ type Value[P client.Object, T any] struct {
 }
 
 // Get returns the value. It fails the caller if the value is switched off.
-func (v *Value[P, T]) Get(s *Scope) T { return require[T](s, v) }
+func (v *Value[P, T]) Get(s *Scope) T { return Required[T, P](s, v) }
 
 // Lookup returns a value that may be switched off.
 func (v *Value[P, T]) Lookup(s *Scope) (T, bool) { return Provided[T, P](s, v) }
@@ -29,14 +27,13 @@ func (v *Value[P, T]) Declare(site *Site) (_ Declaration[P], err error) {
 	if v.Compute == nil {
 		err = errors.New("has no Compute")
 	}
-	site.builtIn(pass.Traits{Self: v, ReadOnly: true})
+	err = errors.Join(err, DeclareTraits(site, Traits[P]{Self: v, ReadOnly: true}))
 	return Declaration[P]{When: v.When, Options: v.Options}, err
 }
 
 // Converge implements [Dependent].
 func (v *Value[P, T]) Converge(s *Scope, primary P) error {
-	defer s.step().Enter(nil)()
-	value, err := call(s, "Compute", primary, v.Compute)
+	value, err := Call(s, "Compute", func() (T, error) { return v.Compute(s, primary) })
 	if err == nil {
 		Provide(s, value)
 	}

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 )
 
 // Verdict is the result of a comparison.
@@ -93,7 +93,7 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	if len(c.entries) == 0 && !d.secret {
 		return nil
 	}
-	content, err := encode.CursorOn(live)
+	whole, err := content.CursorOn(live)
 	if err != nil {
 		return err
 	}
@@ -103,14 +103,14 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	}
 	c.path = make(fieldpath.Path, 0, 16)
 	if len(c.entries) > 0 {
-		c.fields(d.compared, content, ours)
+		c.fields(d.compared, whole, ours)
 	}
 	if len(c.entries) > 0 && c.stamped && !ours.field("metadata", "annotations", DigestAnnotation).self {
 		c.path = fieldpath.MakePathOrDie("metadata", "annotations", DigestAnnotation)
 		c.report(unowned, "")
 	}
 	if d.secret {
-		data := asMap(content.Field("data").Content())
+		data := asMap(whole.Field("data").Content())
 		for key, want := range asMap(d.compared["data"]) {
 			if same(want, data[key]) || len(c.entries) > 0 && !ours.field("data", key).self {
 				continue
@@ -128,7 +128,7 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	return c.err
 }
 
-func (c *comparison) value(want any, live encode.Cursor, ours owned) {
+func (c *comparison) value(want any, live content.Cursor, ours owned) {
 	fields, items := asMap(want), asList(want)
 	switch {
 	case !ours.some():
@@ -146,7 +146,7 @@ func (c *comparison) value(want any, live encode.Cursor, ours owned) {
 	}
 }
 
-func (c *comparison) fields(want map[string]any, live encode.Cursor, ours owned) {
+func (c *comparison) fields(want map[string]any, live content.Cursor, ours owned) {
 	var name string // one variable for the loop, since a path element points at it
 	live = live.Opened()
 	depth := len(c.path)
@@ -166,7 +166,7 @@ func (c *comparison) fields(want map[string]any, live encode.Cursor, ours owned)
 	c.path = c.path[:depth]
 }
 
-func (c *comparison) items(want []any, live encode.Cursor, ours owned) {
+func (c *comparison) items(want []any, live content.Cursor, ours owned) {
 	p := newPairing(ours.keys())
 	if len(p.keys) == 0 {
 		c.report(unowned, "")
@@ -227,7 +227,7 @@ func (c *comparison) notOurs(want, live any) {
 	case fields == nil || o.whole():
 		c.report(unowned, "")
 	case len(fields) > 0:
-		c.fields(fields, encode.CursorIn(live), owned{})
+		c.fields(fields, content.CursorIn(live), owned{})
 	case o.below == nil || asMap(live) == nil:
 		c.report(unowned, "") // otherwise others have filled our empty map, as they may
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/secret"
 )
 
@@ -35,11 +35,11 @@ type Desired struct {
 //	spec.replicas
 //	spec.template.spec.containers[name=main].resources
 //	metadata.annotations["example.com/revision"]
-func New(content *unstructured.Unstructured, initialOnly ...string) (*Desired, error) {
-	if content == nil {
+func New(fields *unstructured.Unstructured, initialOnly ...string) (*Desired, error) {
+	if fields == nil {
 		return nil, errors.New("the object is nil")
 	}
-	d := &Desired{content: content.Object, compared: content.Object, secret: secret.Is(content)}
+	d := &Desired{content: fields.Object, compared: fields.Object, secret: secret.Is(fields)}
 	if d.secret && d.content["stringData"] != nil {
 		return nil, errors.New("stringData is not folded into data; call Normalize first")
 	}
@@ -80,18 +80,18 @@ func (d *Desired) Object(live client.Object) (*unstructured.Unstructured, error)
 	if live == nil || len(d.initialOnly) == 0 {
 		return &unstructured.Unstructured{Object: runtime.DeepCopyJSON(d.content)}, nil
 	}
-	current, err := encode.Object(live)
+	current, err := content.Object(live)
 	if err != nil {
 		return nil, err
 	}
-	var content any = d.content
+	var fields any = d.content
 	for _, path := range d.initialOnly {
-		content = withLiveValue(content, current, path, true)
+		fields = withLiveValue(fields, current, path, true)
 	}
-	if content, err = encode.Value(content); err != nil {
+	if fields, err = content.Value(fields); err != nil {
 		return nil, err
 	}
-	obj := &unstructured.Unstructured{Object: asMap(content)}
+	obj := &unstructured.Unstructured{Object: asMap(fields)}
 	obj.SetResourceVersion(live.GetResourceVersion())
 	return obj, nil
 }
@@ -101,12 +101,12 @@ func (d *Desired) Object(live client.Object) (*unstructured.Unstructured, error)
 //
 // Deprecated: It is exported only for Espalier's own use.
 func (d *Desired) Changes(live client.Object, parent string) []string {
-	content, err := encode.Object(live)
+	fields, err := content.Object(live)
 	if err != nil {
 		return nil
 	}
 	var names []string
-	current := asMap(content[parent])
+	current := asMap(fields[parent])
 	for name, want := range asMap(d.compared[parent]) {
 		if !everyLeaf(want, current[name], alike) || len(asList(want)) != len(asList(current[name])) {
 			names = append(names, name)

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/secret"
 )
 
@@ -39,7 +39,7 @@ func (d *Desired) Diff(live client.Object) (string, error) {
 	if len(appliers) == 1 {
 		manager = appliers[0]
 	}
-	before, err := encode.Object(live)
+	before, err := content.Object(live)
 	if err != nil {
 		return "", err
 	}

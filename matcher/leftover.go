@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 )
 
 // maxTrials bounds the dry runs that one refused apply may cost.
@@ -58,7 +58,7 @@ func (d *Desired) WithoutLeftovers(live *unstructured.Unstructured, manager stri
 
 // mergedInto works out the object that an apply of d by manager would make of live.
 func (d *Desired) mergedInto(live client.Object, manager string) (*node, error) {
-	content, err := encode.Object(live)
+	fields, err := content.Object(live)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (d *Desired) mergedInto(live client.Object, manager string) (*node, error) 
 			theirs = theirs.union(o)
 		}
 	}
-	return merge(want.Object, content, ours, theirs), nil
+	return merge(want.Object, fields, ours, theirs), nil
 }
 
 var listIndex = regexp.MustCompile(`\[\d+]`)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/secret"
 )
@@ -23,34 +23,34 @@ import (
 // or to zero, and a required field such as an empty podSelector. A Secret's stringData is
 // folded into its data. Unstructured content may hold any Go value that has a JSON form.
 func Normalize(obj client.Object, gvk schema.GroupVersionKind) (*unstructured.Unstructured, error) {
-	content, err := encode.Object(obj)
+	fields, err := content.Object(obj)
 	if err != nil {
 		return nil, err
 	}
 	if _, shared := obj.(runtime.Unstructured); shared {
-		content = maps.Clone(content)
-		delete(content, "status")
-		copied, err := encode.Value(content)
+		fields = maps.Clone(fields)
+		delete(fields, "status")
+		copied, err := content.Value(fields)
 		if err != nil {
 			return nil, err
 		}
-		if content = asMap(copied); content == nil {
-			content = map[string]any{}
+		if fields = asMap(copied); fields == nil {
+			fields = map[string]any{}
 		}
 		if kinds.Native(gvk.GroupKind()) {
-			dropEmptyProtocols(content["spec"])
+			dropEmptyProtocols(fields["spec"])
 		}
 	}
-	content["apiVersion"], content["kind"] = gvk.ToAPIVersionAndKind()
+	fields["apiVersion"], fields["kind"] = gvk.ToAPIVersionAndKind()
 	if gvk.GroupKind() == secret.Kind {
-		if err := foldSecret(content); err != nil {
+		if err := foldSecret(fields); err != nil {
 			return nil, err
 		}
 	}
-	if err := cleanMetadata(content); err != nil {
+	if err := cleanMetadata(fields); err != nil {
 		return nil, err
 	}
-	return &unstructured.Unstructured{Object: content}, nil
+	return &unstructured.Unstructured{Object: fields}, nil
 }
 
 // dropEmptyProtocols does as a typed port does. The server would default the value, and go on
@@ -69,12 +69,12 @@ func dropEmptyProtocols(value any) {
 	}
 }
 
-func cleanMetadata(content map[string]any) error {
-	metadata, ok := content["metadata"].(map[string]any)
-	if !ok && content["metadata"] != nil {
+func cleanMetadata(fields map[string]any) error {
+	metadata, ok := fields["metadata"].(map[string]any)
+	if !ok && fields["metadata"] != nil {
 		return errors.New("metadata must be a map")
 	}
-	for _, name := range encode.ServerSetMetadata {
+	for _, name := range content.ServerSetMetadata {
 		delete(metadata, name)
 	}
 	annotations := asMap(metadata["annotations"])

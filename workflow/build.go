@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/owned"
 	"github.com/espalier/espalier/internal/pass"
 )
 
@@ -45,7 +45,7 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	c.applyOptions()
 	for i, e := range b.entries {
 		c.declare(i, e)
-		c.addVertex(e, &w.nodes[i])
+		c.addVertex(e, &w.graph.Nodes[i])
 	}
 	c.link()
 	c.addConditions()
@@ -53,9 +53,10 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	if c.problems != nil {
 		return nil, w.named(c.problems...)
 	}
-	c.addStrays()
-	w.nodes = append(w.nodes, pass.Node{Name: "Status hook", Role: pass.Hook, Group: pass.NoGroup, Timeout: w.timeout})
-	w.graph = pass.NewGraph(w.nodes, c.identities)
+	c.addRetired()
+	c.addNode(engine.Node{Name: "Status hook", Role: engine.Hook, Group: engine.NoGroup})
+	w.graph.OrderedDeletion, w.graph.RetiredKinds, w.graph.RetiredNames = w.orderedDeletion, w.retired, w.retiredNames
+	w.graph.Index(c.identities)
 	return w, nil
 }
 
@@ -133,11 +134,17 @@ func isNil[T any](v T) bool {
 	return !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil()
 }
 
+func (c *construction[P]) addNode(n engine.Node) *pass.Node {
+	g := &c.w.graph
+	n.Timeout = c.w.timeout
+	g.Nodes = append(g.Nodes, pass.Node{Node: n})
+	return &g.Nodes[len(g.Nodes)-1]
+}
+
 // declare turns an entry into the node of the same index, without its edges.
 func (c *construction[P]) declare(i int, e *entry[P]) {
 	w := c.w
-	w.nodes = append(w.nodes, pass.Node{Name: e.name, Group: e.parent, Timeout: w.timeout})
-	n := &w.nodes[i]
+	n := c.addNode(engine.Node{Name: e.name, Group: e.parent})
 	if _, taken := c.byName[e.name]; taken {
 		c.problem("the name %q is used twice", e.name)
 	}
@@ -146,7 +153,7 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 		c.problem("the name %.40q must be UTF-8 of at most %d bytes", e.name, maxNameBytes)
 	}
 	if e.group != nil {
-		n.Role, n.When, n.Hold = pass.Group, untypedCondition(e.group.When), untypedCondition(e.group.Hold)
+		n.Role, n.When, n.Hold = engine.Group, untypedCondition(e.group.When), untypedCondition(e.group.Hold)
 		return
 	}
 	if isNil(e.dependent) || reflect.TypeOf(e.dependent).Kind() != reflect.Pointer {
@@ -156,13 +163,18 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 
 	site := pass.NewSite(w.managers(), e.name)
 	declared, err := safeDeclare(e.dependent, (*dependent.Site)(site))
-	for _, err := range flatten([]error{err, site.Err()}) {
+	traits, parts, siteErr := site.Declared()
+	for _, err := range flatten([]error{err, siteErr}) {
 		c.problem("%s %w", e.name, err)
 	}
-	n.Traits = site.Traits()
+	if declared.Retain == nil && slices.ContainsFunc(parts, func(part pass.Part) bool { return part.NeedsRetain }) {
+		c.problem("%s has a part that sets Retain, so it must set Retain itself", e.name)
+	}
+	n.Parts, n.FinalizesFirst = parts, declared.Finalize
+	bind(n, traits, e.dependent)
 	for _, identity := range []any{e.dependent, n.Self} {
 		if first, taken := c.identities[identity]; taken && first != i {
-			c.problem("%s is the same dependent as %s", e.name, w.nodes[first].Name)
+			c.problem("%s is the same dependent as %s", e.name, w.graph.Nodes[first].Name)
 			break
 		} else if identity != nil {
 			c.identities[identity] = i
@@ -173,7 +185,7 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 	} else if n.Stateful && !plainName.MatchString(e.name) {
 		c.problem("%q stores state under its name, which may have only letters, digits and inner '-', '_' or '.'", e.name)
 	}
-	c.configure(n, e.dependent, declared)
+	c.configure(n, declared)
 }
 
 func safeDeclare[P client.Object](d dependent.Dependent[P], site *dependent.Site) (_ dependent.Declaration[P], err error) {
@@ -185,7 +197,7 @@ func safeDeclare[P client.Object](d dependent.Dependent[P], site *dependent.Site
 	return d.Declare(site)
 }
 
-func (c *construction[P]) configure(n *pass.Node, d dependent.Dependent[P], declared dependent.Declaration[P]) {
+func (c *construction[P]) configure(n *pass.Node, declared dependent.Declaration[P]) {
 	if declared.Timeout < 0 || declared.WaitTimeout < 0 || declared.MaxConcurrentCalls < 0 {
 		c.problem("%s has a negative Timeout, WaitTimeout or MaxConcurrentCalls", n.Name)
 	}
@@ -205,8 +217,24 @@ func (c *construction[P]) configure(n *pass.Node, d dependent.Dependent[P], decl
 	}
 
 	c.w.rules[n.Name] = slices.Clone(declared.Rules)
-	n.Finalizes = n.Finalizes || declared.Finalize
-	bind(n, d, declared.Finalize)
+}
+
+// bind makes a dependent's methods those of its node.
+func bind[P client.Object](n *pass.Node, traits pass.Traits, d dependent.Dependent[P]) {
+	methodsOf := func(d dependent.Dependent[P]) *pass.Methods {
+		untyped := func(method func(*dependent.Scope, P) error) pass.Method {
+			return func(s *pass.Scope) error { return method((*dependent.Scope)(s.Handle()), s.Primary().(P)) }
+		}
+		return &pass.Methods{Converge: untyped(d.Converge), Inspect: untyped(d.Inspect), Remove: untyped(d.Remove)}
+	}
+	switch self, declared := traits.Self.(dependent.Dependent[P]); {
+	case !declared:
+		n.Bind(traits, nil, methodsOf(d))
+	case self == d:
+		n.Bind(traits, methodsOf(d), nil)
+	default:
+		n.Bind(traits, methodsOf(self), methodsOf(d))
+	}
 }
 
 func untypedCondition[P client.Object](fn func(P) (bool, error)) func(client.Object) (bool, error) {
@@ -216,39 +244,34 @@ func untypedCondition[P client.Object](fn func(P) (bool, error)) func(client.Obj
 	return func(primary client.Object) (bool, error) { return fn(primary.(P)) }
 }
 
-// addStrays adds a node for each owned or retired kind, which removes the objects
+// addRetired adds a node for each owned or retired kind, which removes the objects
 // whose dependent has left the code.
-func (c *construction[P]) addStrays() {
-	w := c.w
-	var traits []pass.Traits
-	for i := range w.nodes {
-		if n := &w.nodes[i]; n.Owns {
-			traits = append(traits, pass.Traits{Prototype: n.Prototype, Source: n.Source, Owns: true})
-		}
-	}
-	for _, kind := range w.retired {
+func (c *construction[P]) addRetired() {
+	parts := c.w.ownedParts()
+	for _, kind := range c.w.retired {
 		prototype := reflect.New(reflect.TypeOf(kind).Elem()).Interface().(client.Object)
 		prototype.GetObjectKind().SetGroupVersionKind(kind.GetObjectKind().GroupVersionKind())
-		traits = append(traits, pass.Traits{Prototype: prototype, Owns: true})
+		parts = append(parts, pass.Part{Prototype: prototype})
 	}
-
 	seen := map[[2]any]bool{}
-	for _, t := range traits {
-		goType, gvk := reflect.TypeOf(t.Prototype).Elem(), t.Prototype.GetObjectKind().GroupVersionKind()
-		if key := [2]any{goType, gvk}; !seen[key] {
-			seen[key], t.Protect = true, owned.Protect
-			w.nodes = append(w.nodes, pass.Node{
-				Name: retiredPrefix + kindName(t.Prototype), Role: pass.Strays, Group: pass.NoGroup,
-				Timeout: w.timeout, Remove: new(owned.Spec).Remove, Traits: t,
-			})
+	for _, part := range parts {
+		if key := [2]any{reflect.TypeOf(part.Prototype), part.Prototype.GetObjectKind().GroupVersionKind()}; !seen[key] {
+			seen[key] = true
+			n := c.addNode(engine.Node{Name: retiredPrefix + kindName(part.Prototype), Role: engine.Retired, Group: engine.NoGroup})
+			n.Parts = []pass.Part{{Prototype: part.Prototype, Source: part.Source, Owns: true}}
+			n.BindRetired()
 		}
 	}
 }
 
+func (w *Workflow[P]) ownedParts() (parts []pass.Part) {
+	for i := range w.graph.Nodes {
+		parts = append(parts, w.graph.Nodes[i].Parts...)
+	}
+	return slices.DeleteFunc(parts, func(part pass.Part) bool { return !part.Owns })
+}
+
 // kindName gives a prototype's kind as well as can be without a scheme.
 func kindName(prototype client.Object) string {
-	if prototype == nil {
-		return ""
-	}
 	return cmp.Or(prototype.GetObjectKind().GroupVersionKind().Kind, reflect.TypeOf(prototype).Elem().Name())
 }

@@ -6,7 +6,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/engine"
 )
 
 // Builder collects a workflow's dependents and edges, in any order. It keeps its
@@ -21,7 +21,7 @@ type Builder[P client.Object] struct {
 // entry is a dependent or a group as it was declared.
 type entry[P client.Object] struct {
 	name      string // with its groups' names in front
-	parent    int    // its group's entry, or pass.NoGroup
+	parent    int    // its group's entry, or engine.NoGroup
 	dependent dependent.Dependent[P]
 	group     *Group[P] // set in place of dependent
 	edges     []edge[P]
@@ -54,19 +54,19 @@ func New[P client.Object](name string, options ...Option) *Builder[P] {
 
 // Add adds a dependent. Its name is stored on its objects and appears in status.
 func (b *Builder[P]) Add(name string, d dependent.Dependent[P]) *Node[P] {
-	return &Node[P]{b.add(pass.NoGroup, name, &entry[P]{dependent: d})}
+	return &Node[P]{b.add(engine.NoGroup, name, &entry[P]{dependent: d})}
 }
 
 // Group adds a group, whose members are added to the result.
 func (b *Builder[P]) Group(name string, g Group[P]) *GroupBuilder[P] {
-	return b.addGroup(pass.NoGroup, name, g)
+	return b.addGroup(engine.NoGroup, name, g)
 }
 
 func (b *Builder[P]) add(parent int, name string, e *entry[P]) *entry[P] {
 	if name == "" {
 		b.problems = append(b.problems, errors.New("a dependent or group has an empty name"))
 	}
-	if e.name, e.parent = name, parent; parent != pass.NoGroup {
+	if e.name, e.parent = name, parent; parent != engine.NoGroup {
 		e.name = b.entries[parent].name + "." + name
 		e.implicit = b.entries[parent].implicit
 	}

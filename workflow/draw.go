@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/tty"
 )
 
@@ -100,7 +101,7 @@ func (d *drawing) state(v Vertex, limit int) string {
 		state = "Unknown"
 	}
 	if o.Reason != "" {
-		state += ": " + clip(o.Reason, limit)
+		state += ": " + report.Clip(o.Reason, limit)
 	}
 	return state
 }
@@ -150,7 +151,7 @@ func (d *drawing) leaf(v Vertex, coloured bool) string {
 		}
 	}
 	leaf := tty.Line(v.Name + " (" + strings.Join(about, "; ") + ")")
-	if state := d.state(v, maxReasonBytes); state != "" {
+	if state := d.state(v, report.MaxReasonBytes); state != "" {
 		var colour tty.Colour
 		if coloured {
 			colour = stateStyles[d.outcomes[v.Name].State].terminal

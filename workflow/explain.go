@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,8 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/preview"
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -53,25 +55,25 @@ type Cause struct {
 // operator's word from the primary's Ready condition.
 func (w *Workflow[P]) Explain(ctx context.Context, c client.Client, primary P) (Explanation, error) {
 	reader := preview.ReadOnly(c)
-	p, err := w.preview(ctx, reader, primary, pass.Plan)
+	p, err := w.preview(ctx, cluster.Through(reader, cluster.DryRun), primary)
 	if err != nil {
 		return Explanation{}, err
 	}
-	q := &inquiry{pass: p, findings: map[string]*finding{}}
-	q.readReport(w.readyCondition(primary), primary.GetGeneration(), w.nodes)
-	found, secrets := resultOf(p), reader.Secrets(primary)
+	q := &inquiry{graph: &w.graph, findings: map[string]*finding{}}
+	q.readReport(w.conditions.Ready(p.Primary.Status(primary)), primary.GetGeneration())
+	found, secrets := resultOf(p.Summary()), reader.Secrets(primary)
 	var all []*finding
-	for i := range w.nodes {
-		node := &w.nodes[i]
-		_, named := q.reasons[node.Name]
-		if o := found.Of(node.Name); (o.State != "" || named) && q.findings[node.Name] == nil {
+	for i := range w.graph.Nodes {
+		name := w.graph.Nodes[i].Name
+		_, named := q.reasons[name]
+		if o := found.Of(name); (o.State != "" || named) && q.findings[name] == nil {
 			o.hide(secrets)
-			q.findings[node.Name] = &finding{Outcome: o, node: node, off: p.Off(i) || p.Terminating()}
-			all = append(all, q.findings[node.Name])
+			q.findings[name] = &finding{Outcome: o, node: i, off: p.Engine.Off(i) || p.Primary.Deleting, subjects: subjectsOf(p.Engine.Outcome(i))}
+			all = append(all, q.findings[name])
 		}
 	}
 
-	e := Explanation{Ready: !p.Terminating()}
+	e := Explanation{Ready: !p.Primary.Deleting}
 	for _, f := range all {
 		q.weigh(f)
 		f.hide(secrets) // the reason may be the operator's now
@@ -81,12 +83,12 @@ func (w *Workflow[P]) Explain(ctx context.Context, c client.Client, primary P) (
 		if !o.Settled && len(o.BlockedBy) == 0 {
 			e.Causes = append(e.Causes, Cause{
 				Name: o.Name, State: o.State, Reason: o.Reason, Reported: q.findings[o.Name].reported, Unknown: o.Unknown,
-				Details: reader.Troubles(ctx, o.Reason, secrets), Chains: chains(o.Name, e.Outcomes),
+				Details: reader.Troubles(ctx, q.findings[o.Name].isAbout, secrets), Chains: chains(o.Name, e.Outcomes),
 			})
 		}
 	}
-	if w.writesStatus(p.PrimaryKind()) {
-		q.noteOperator(primary, w.readyType(), e.Ready)
+	if p.Primary.HasStatus {
+		q.noteOperator(primary, w.conditions.ReadyType(), e.Ready)
 		e.Ready = e.Ready && q.current
 	}
 	e.Notes = slices.Concat(notesOn(p, primary), q.notes, noteUndone(e.Outcomes))
@@ -95,7 +97,7 @@ func (w *Workflow[P]) Explain(ctx context.Context, c client.Client, primary P) (
 
 // inquiry weighs what a look at the dependents found against the operator's report.
 type inquiry struct {
-	pass     *pass.Pass
+	graph    *pass.Graph
 	findings map[string]*finding
 	notes    []string
 
@@ -108,38 +110,41 @@ type inquiry struct {
 
 type finding struct {
 	Outcome
-	node                   *pass.Node
+	node                   int
+	subjects               []report.Subject // the objects that are not as they should be
 	off, weighed, reported bool
 }
 
-var clippedMessage = regexp.MustCompile(`; and \d+ more$`)
+func (f *finding) isAbout(s report.Subject) bool {
+	if f.reported {
+		return report.Names(f.Reason, s)
+	}
+	return slices.Contains(f.subjects, s)
+}
 
-// readReport undoes [Result.Message].
-func (q *inquiry) readReport(ready map[string]any, generation int64, nodes []pass.Node) {
-	q.report, q.reasons = ready, map[string]string{}
+func subjectsOf(o *report.Outcome) []report.Subject {
+	subjects := slices.Clone(report.SubjectsOf(o.Err))
+	for _, change := range o.Changes {
+		subjects = append(subjects, change.Subject)
+	}
+	return subjects
+}
+
+func (q *inquiry) readReport(ready map[string]any, generation int64) {
+	var names []string
+	for i := range q.graph.Nodes {
+		if n := &q.graph.Nodes[i]; n.Role != engine.Group {
+			names = append(names, n.Name)
+		}
+	}
 	message, _ := ready["message"].(string)
-	q.current = ready != nil && cmp.Or(ready["observedGeneration"], any(generation)) == generation
-	q.complete = q.current && !clippedMessage.MatchString(message)
-	if !q.current || ready["status"] == string(metav1.ConditionTrue) {
-		return
+	reasons, first, complete := report.ReadMessage(message, names)
+	q.report, q.current = ready, ready != nil && cmp.Or(ready["observedGeneration"], any(generation)) == generation
+	if q.complete = q.current && complete; q.current && ready["status"] != string(metav1.ConditionTrue) {
+		q.reasons = reasons
 	}
-	message = "; " + message
-	starts := map[string]int{}
-	for i := range nodes {
-		if at := strings.Index(message, "; "+nodes[i].Name+": "); at >= 0 && nodes[i].Role != pass.Group {
-			starts[nodes[i].Name] = at
-		}
-	}
-	for name, start := range starts {
-		from, to := start+len("; "+name+": "), len(message)
-		for _, other := range starts {
-			if other >= from {
-				to = min(to, other)
-			}
-		}
-		if q.reasons[name] = message[from:to]; start == 0 && ready["reason"] == reasonFailed {
-			q.failed = name
-		}
+	if q.current && ready["reason"] == report.ReasonFailed {
+		q.failed = first
 	}
 }
 
@@ -151,7 +156,7 @@ func (q *inquiry) weigh(f *finding) {
 	f.weighed = true
 	blocked := f.State == Blocked
 	f.BlockedBy = q.unsettled(f.BlockedBy)
-	outside := f.node.Prototype == nil && !f.node.ReadOnly
+	outside := len(q.graph.Nodes[f.node].Parts) == 0 && !q.graph.Nodes[f.node].ReadOnly
 	unreadable := f.State == Failed && (outside || apierrors.IsForbidden(f.Err))
 	if unreadable {
 		q.notes = append(q.notes, fmt.Sprintf("%s could not be checked from here: %s", f.Name, f.Reason))
@@ -177,7 +182,7 @@ func (q *inquiry) weigh(f *finding) {
 	case unsure && len(f.BlockedBy) == 0:
 		f.State, f.Unknown = f.pending(), true
 	case blocked:
-		_, f.Reason = blockers(f.Reason, f.BlockedBy)
+		f.Reason = report.BlockedReason(f.off, f.BlockedBy)
 	}
 }
 
@@ -201,22 +206,33 @@ func (q *inquiry) unsettled(names []string) (left []string) {
 
 func (q *inquiry) takeReason(f *finding, reason string) {
 	f.Outcome, f.reported = Outcome{Name: f.Name, State: f.pending(), Reason: reason, Changes: f.Changes}, true
-	names, _ := blockers(reason, nil)
-	if f.BlockedBy = q.unsettled(names); len(f.BlockedBy) > 0 {
-		f.State = Blocked
-	} else if f.Name == q.failed {
+	if f.Name == q.failed {
 		f.State = Failed
+	} else if f.BlockedBy = q.blockers(f); len(f.BlockedBy) > 0 {
+		f.State = Blocked
 	}
 }
 
-// blockers returns the names in a Blocked dependent's reason, and that reason with others.
-func blockers(reason string, others []string) (names []string, reworded string) {
-	for _, phrase := range []string{"blocked by ", "to be removed after "} {
-		if list, is := strings.CutPrefix(reason, phrase); is {
-			return strings.Split(list, ", "), phrase + strings.Join(others, ", ")
+// blockers works out from the edges which neighbours hold a dependent up.
+func (q *inquiry) blockers(f *finding) (names []string) {
+	add := func(node int, blocks func(*finding) bool) {
+		if other := q.findings[q.graph.Nodes[node].Name]; other != nil && other.off == f.off && !slices.Contains(names, other.Name) {
+			if q.weigh(other); !other.Settled && blocks(other) {
+				names = append(names, other.Name)
+			}
 		}
 	}
-	return nil, reason
+	if f.off {
+		for _, child := range q.graph.Children(f.node) {
+			add(child, func(*finding) bool { return true })
+		}
+		return names
+	}
+	for _, edge := range q.graph.Nodes[f.node].Edges {
+		// One that waits has been written, as far as can be told from here.
+		add(edge.From, func(from *finding) bool { return !edge.OnlyWritten || from.State == Blocked || from.State == Failed })
+	}
+	return names
 }
 
 func (q *inquiry) noteOperator(primary client.Object, conditionType string, ready bool) {
@@ -235,9 +251,9 @@ func (q *inquiry) noteOperator(primary client.Object, conditionType string, read
 }
 
 func notesOn(p *pass.Pass, primary client.Object) (notes []string) {
-	if p.Terminating() {
+	if p.Primary.Deleting {
 		notes = append(notes, "It is being deleted, and is held by the finalizers "+strings.Join(primary.GetFinalizers(), ", ")+".")
-	} else if p.Paused() {
+	} else if p.Primary.Paused() {
 		notes = append(notes, "It is paused by the annotation "+stamp.PausedAnnotation+".")
 	}
 	return notes
@@ -262,10 +278,7 @@ func todo(outcomes ...Outcome) string {
 			parts = append(parts, change.Action.Verb()+" "+subject)
 		}
 	}
-	if parts = slices.Compact(parts); len(parts) > named {
-		parts = append(parts[:named], fmt.Sprintf("and %d more", len(parts)-named))
-	}
-	return strings.Join(parts, ", ")
+	return strings.Join(report.FirstFew(slices.Compact(parts), named), ", ")
 }
 
 // chains returns a shortest way to the cause from each dependent that it holds up,

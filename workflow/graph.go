@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/pass"
 )
 
@@ -15,7 +16,7 @@ type Vertex struct {
 	Name string `json:"name"`
 	// Type is "Object", "Set", "Group" and so on, or the Go type of a kind of your own.
 	Type string `json:"type"`
-	// Kind is the kind of the objects that it owns or refers to, if any.
+	// Kind is the kind of the objects that it owns or refers to, if any. Commas part several.
 	Kind string `json:"kind,omitempty"`
 	// Parent names the group that it is in, if any.
 	Parent string `json:"parent,omitempty"`
@@ -39,8 +40,11 @@ func (w *Workflow[P]) Graph() []Vertex {
 }
 
 func (c *construction[P]) addVertex(e *entry[P], n *pass.Node) {
-	v := Vertex{Name: e.name, Type: "Group", Conditional: n.When != nil, Kind: kindName(n.Prototype)}
-	if e.parent != pass.NoGroup {
+	v := Vertex{Name: e.name, Type: "Group", Conditional: n.When != nil}
+	for _, part := range n.Parts {
+		v.Kind = strings.TrimPrefix(v.Kind+", "+kindName(part.Prototype), ", ")
+	}
+	if e.parent != engine.NoGroup {
 		v.Parent = c.entries[e.parent].name
 	}
 	if t := reflect.TypeOf(cmp.Or[any](n.Self, e.dependent)); t != nil && t.Kind() == reflect.Pointer {

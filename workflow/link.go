@@ -10,20 +10,20 @@ import (
 
 	"github.com/heimdalr/dag"
 
-	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/engine"
 )
 
 // link gives the nodes their edges and ancestors. An edge of a group, or to one,
 // becomes edges of or to its members.
 func (c *construction[P]) link() {
-	nodes := c.w.nodes
+	nodes := c.w.graph.Nodes
 	members := c.members()
 	graph := dag.NewDAG()
 	for i := range nodes {
 		if err := graph.AddVertexByID(strconv.Itoa(i), i); err != nil {
 			c.problem("%s: %w", nodes[i].Name, err)
 		}
-		if nodes[i].Role == pass.Group && len(members[i]) == 0 {
+		if nodes[i].Role == engine.Group && len(members[i]) == 0 {
 			c.problem("%s is a group with no dependents", nodes[i].Name)
 		}
 	}
@@ -38,7 +38,7 @@ func (c *construction[P]) link() {
 			if declared.verb != after {
 				nodes[i].Needs = append(nodes[i].Needs, target)
 			}
-			edge := pass.Edge{OnlyWritten: declared.verb == uses, MayBeAbsent: declared.verb == after || nodes[target].Role == pass.Group}
+			edge := engine.Edge{OnlyWritten: declared.verb == uses, MayBeAbsent: declared.verb == after || nodes[target].Role == engine.Group}
 			c.connect(graph, edge, members[target], members[i])
 		}
 	}
@@ -58,7 +58,7 @@ func (c *construction[P]) link() {
 func (c *construction[P]) members() [][]int {
 	members := make([][]int, len(c.entries))
 	for i, e := range c.entries {
-		for holder := i; e.group == nil && holder != pass.NoGroup; holder = c.entries[holder].parent {
+		for holder := i; e.group == nil && holder != engine.NoGroup; holder = c.entries[holder].parent {
 			members[holder] = append(members[holder], i)
 		}
 	}
@@ -66,22 +66,22 @@ func (c *construction[P]) members() [][]int {
 }
 
 // connect adds an edge from each of one list to each of another, up to the first cycle.
-func (c *construction[P]) connect(graph *dag.DAG, edge pass.Edge, froms, tos []int) {
+func (c *construction[P]) connect(graph *dag.DAG, edge engine.Edge, froms, tos []int) {
 	for _, to := range tos {
 		for _, edge.From = range froms {
 			err := graph.AddEdge(strconv.Itoa(edge.From), strconv.Itoa(to))
 			if errors.As(err, &dag.EdgeLoopError{}) || errors.As(err, &dag.SrcDstEqualError{}) {
-				c.problem("its edges form a cycle: %s -> %s", c.w.nodes[to].Name, strings.Join(c.path(edge.From, to, map[int]bool{}), " -> "))
+				c.problem("its edges form a cycle: %s -> %s", c.w.graph.Nodes[to].Name, strings.Join(c.path(edge.From, to, map[int]bool{}), " -> "))
 				return
 			}
-			c.w.nodes[to].Edges = append(c.w.nodes[to].Edges, edge)
+			c.w.graph.Nodes[to].Edges = append(c.w.graph.Nodes[to].Edges, edge)
 		}
 	}
 }
 
 // path names the nodes from one up to its ancestor.
 func (c *construction[P]) path(from, ancestor int, tried map[int]bool) []string {
-	n := &c.w.nodes[from]
+	n := &c.w.graph.Nodes[from]
 	if from == ancestor {
 		return []string{n.Name}
 	}
@@ -114,7 +114,7 @@ func (c *construction[P]) resolve(e *entry[P], declared edge[P]) (int, bool) {
 	}
 
 	var candidates []string
-	for group := e.parent; group != pass.NoGroup; group = c.entries[group].parent {
+	for group := e.parent; group != engine.NoGroup; group = c.entries[group].parent {
 		if target, found := c.byName[c.entries[group].name+"."+declared.name]; found && c.entries[target] != e {
 			return target, true
 		}

@@ -7,7 +7,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // No metric has a label for the primary, so their number follows the graph alone.
@@ -58,32 +60,32 @@ func newMeter(workflow string) *meter {
 // gauged is one primary's share of espalier_dependents.
 type gauged struct {
 	mu      sync.Mutex
-	states  []pass.State // by dependent
+	states  []report.State // by dependent
 	dropped bool
 }
 
-func (m *meter) observe(p *pass.Pass, g *gauged) {
+func (m *meter) observe(p *pass.Pass, g *gauged, nodes []pass.Node) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	result, i := m.ready, 0
 	var inputHits, matchHits int
-	for node, o := range p.Outcomes() {
+	for node, o := range p.Engine.Outcomes() {
 		switch {
-		case o.State == pass.Failed:
+		case o.State == report.Failed:
 			result = m.failed
 		case !o.Settled() && result == m.ready:
 			result = m.waiting
 		}
 		if matchHits += o.MatchHits; o.Ran {
-			m.observeRun(node.Name, o)
-		} else if o.State != pass.Blocked && !p.Released() {
+			m.observeRun(o.Name, o)
+		} else if o.State != report.Blocked && !p.Released {
 			inputHits++
 		}
-		if node.Role == pass.Dependent && !g.dropped {
+		if nodes[node].Role == engine.Dependent && !g.dropped {
 			if i == len(g.states) {
 				g.states = append(g.states, 0)
 			}
-			m.move(node.Name, g.states[i], o.State)
+			m.move(o.Name, g.states[i], o.State)
 			g.states[i] = o.State
 			i++
 		}
@@ -93,9 +95,9 @@ func (m *meter) observe(p *pass.Pass, g *gauged) {
 	m.matchHits.Add(float64(matchHits))
 }
 
-func (m *meter) observeRun(dependent string, o *pass.Outcome) {
+func (m *meter) observeRun(dependent string, o *report.Outcome) {
 	dependentDuration.WithLabelValues(m.workflow, dependent).Observe(o.Took.Seconds())
-	if o.Err != nil {
+	if o.State == report.Failed {
 		dependentErrors.WithLabelValues(m.workflow, dependent).Inc()
 	}
 	for _, c := range o.Changes {
@@ -106,12 +108,12 @@ func (m *meter) observeRun(dependent string, o *pass.Outcome) {
 	}
 }
 
-func (m *meter) move(dependent string, from, to pass.State) {
+func (m *meter) move(dependent string, from, to report.State) {
 	if from != to && from != 0 {
-		dependentStates.WithLabelValues(m.workflow, dependent, string(states[from])).Dec()
+		dependentStates.WithLabelValues(m.workflow, dependent, from.String()).Dec()
 	}
 	if from != to && to != 0 {
-		dependentStates.WithLabelValues(m.workflow, dependent, string(states[to])).Inc()
+		dependentStates.WithLabelValues(m.workflow, dependent, to.String()).Inc()
 	}
 }
 
@@ -120,7 +122,7 @@ func (m *meter) drop(g *gauged, nodes []pass.Node) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for i := 0; len(g.states) > 0; i++ {
-		if nodes[i].Role == pass.Dependent {
+		if nodes[i].Role == engine.Dependent {
 			m.move(nodes[i].Name, g.states[0], 0)
 			g.states = g.states[1:]
 		}

@@ -23,9 +23,9 @@ type AnyWorkflow interface {
 }
 
 func (w *Workflow[P]) cachedKinds() (primary client.Object, owned []client.Object) {
-	for i := range w.nodes {
-		if n := &w.nodes[i]; n.Owns && n.Source == nil {
-			owned = append(owned, n.Prototype)
+	for _, part := range w.ownedParts() {
+		if part.Source == nil {
+			owned = append(owned, part.Prototype)
 		}
 	}
 	return w.primary, owned

@@ -9,8 +9,10 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/preview"
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -24,11 +26,11 @@ import (
 // a Blocked dependent would do is unknown too.
 func (w *Workflow[P]) Plan(ctx context.Context, c client.Client, primary P) (Result, error) {
 	dry := preview.DryRun(c)
-	p, err := w.preview(ctx, dry, primary, pass.Plan)
+	p, err := w.preview(ctx, cluster.Through(dry, cluster.DryRun), primary)
 	if err != nil {
 		return Result{}, err
 	}
-	result, secrets := resultOf(p), dry.Secrets(primary)
+	result, secrets := resultOf(p.Summary()), dry.Secrets(primary)
 	result.RequeueAfter = 0
 	for n := range result.Outcomes {
 		o := &result.Outcomes[n]
@@ -51,12 +53,13 @@ func (w *Workflow[P]) Plan(ctx context.Context, c client.Client, primary P) (Res
 // hide takes out the spellings of Secrets' values that a pass does not know of.
 func (o *Outcome) hide(secrets preview.Secrets) {
 	if o.Reason = secrets.Hide(o.Reason); o.Err != nil {
-		o.Err = pass.Reworded(o.Err, secrets.Hide(o.Err.Error()))
+		o.Err = report.Reworded(o.Err, secrets.Hide(o.Err.Error()))
 	}
 }
 
-func (w *Workflow[P]) preview(ctx context.Context, c client.Client, primary P, kind pass.Preview) (*pass.Pass, error) {
-	r, err := w.ForClient(c)
+// preview runs a pass against a cluster that changes nothing. That is all that makes it a dry run.
+func (w *Workflow[P]) preview(ctx context.Context, c cluster.Cluster, primary P) (*pass.Pass, error) {
+	r, err := w.through(c, nil)
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,10 +72,9 @@ func (w *Workflow[P]) preview(ctx context.Context, c client.Client, primary P, k
 	if primary.GetUID() == "" {
 		primary.SetUID("00000000-0000-0000-0000-000000000000") // an owner reference needs one
 	}
-	if annotations := primary.GetAnnotations(); kind == pass.Render {
+	if annotations := primary.GetAnnotations(); c.Mode() == cluster.Offline {
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, stamp.StatePrefix) })
 		primary.SetAnnotations(annotations)
-		r.engine.StateCopy = nil
 	}
-	return r.engine.Run(ctx, r.engine.NewMemory(primary.GetUID()), pass.Input{Primary: primary, Preview: kind})
+	return r.runner.Run(ctx, &pass.Memory{}, primary, false)
 }

@@ -13,8 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/pass"
+	primaries "github.com/espalier/espalier/internal/primary"
 )
 
 // Rules returns the least permissions that the workflow needs under a manager, with
@@ -40,7 +41,7 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	primary, primaryNamespaced := locate("the primary", w.primary)
 	needs.add(primary, "", "get", "list", "watch")
 	needs.add(schema.GroupResource{Group: "events.k8s.io", Resource: "events"}, "", "create", "patch")
-	if gvk, _ := kinds.Resolve(w.primary, scheme); w.writesStatus(gvk) {
+	if gvk, _ := kinds.Resolve(w.primary, scheme); primaries.WritesStatus(w.primary, gvk) {
 		needs.add(primary, "/status", "update")
 	}
 	if len(w.retired)+len(w.retiredNames) > 0 {
@@ -48,23 +49,23 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	}
 
 	var special []rbacv1.PolicyRule
-	for i := range w.nodes {
-		n := &w.nodes[i]
+	for i := range w.graph.Nodes {
+		n := &w.graph.Nodes[i]
 		finalized := n.Finalizes
-		if n.Prototype != nil {
-			resource, namespaced := locate(n.Name, n.Prototype)
+		for _, part := range n.Parts {
+			resource, namespaced := locate(n.Name, part.Prototype)
 			needs.add(resource, "", "list", "watch")
-			if n.Owns {
+			if part.Owns {
 				needs.add(resource, "", "get", "delete")
 			}
-			if n.Owns && n.Role == pass.Dependent {
+			if part.Owns && n.Role == engine.Dependent {
 				needs.add(resource, "", "create", "patch")
 				if finalized = finalized || w.orderedDeletion || n.Retain != nil || resource == definitions || primaryNamespaced && !namespaced; !finalized {
 					needs.add(primary, "/finalizers", "update") // to set blockOwnerDeletion
 				}
 			}
 		}
-		if finalized || n.WritesPrimary {
+		if finalized || n.WritesPrimary() {
 			needs.add(primary, "", "patch")
 		}
 		if n.Finalizes && primaryNamespaced {

@@ -11,30 +11,29 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/espalier/espalier/internal/eventsource"
+	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
 // Reconciler runs a workflow's passes against one cluster, and remembers what makes
 // the next ones cheap. Passes for different primaries may run at the same time.
 type Reconciler[P client.Object] struct {
-	w          *Workflow[P]
-	engine     *pass.Engine
-	schedule   schedule.Options[P]
-	primaries  client.Reader
-	hasStatus  bool
-	meter      *meter
-	wasOverdue func(client.Object, string) bool
-	reported   func(client.Object) (handled, ready bool)
-	recorder   events.EventRecorder // nil without a manager
-	source     *wakeSource[P]       // nil without a manager
-	roster
+	w         *Workflow[P]
+	schedule  schedule.Options[P]
+	primaries client.Reader
+	meter     *meter
+	source    *wakeSource[P] // nil without a manager
+	tracker
 }
 
 var errNameless = errors.New("a pass needs a primary with a name")
@@ -43,8 +42,12 @@ var errNameless = errors.New("a pass needs a primary with a name")
 // pass reads through c, and no Events are sent. c may be a fake client. It should
 // not read from a cache; with a manager, use [Workflow.ForManager].
 func (w *Workflow[P]) ForClient(c client.Client, options ...SetupOption) (*Reconciler[P], error) {
-	r := &Reconciler[P]{w: w, primaries: c}
-	s, err := r.init(eventsource.Direct(c), func(client.ObjectKey) {}, options)
+	return w.through(cluster.Through(c, cluster.Direct), options)
+}
+
+func (w *Workflow[P]) through(c cluster.Cluster, options []SetupOption) (*Reconciler[P], error) {
+	r := &Reconciler[P]{w: w, primaries: c.Live()}
+	s, err := r.init(c, nil, nil, options)
 	if len(s.watches) > 0 {
 		err = errors.Join(err, errors.New("a watch needs a manager"))
 	}
@@ -57,13 +60,13 @@ func (w *Workflow[P]) ForClient(c client.Client, options ...SetupOption) (*Recon
 // ForManager returns a reconciler on the manager's cache, for a controller of the
 // author's own. That controller must watch [Reconciler.Source].
 func (w *Workflow[P]) ForManager(mgr manager.Manager, options ...SetupOption) (*Reconciler[P], error) {
-	r := &Reconciler[P]{w: w, primaries: mgr.GetCache(), recorder: mgr.GetEventRecorder(w.name)}
+	r := &Reconciler[P]{w: w, primaries: mgr.GetCache()}
 	r.source = &wakeSource[P]{r: r, cache: mgr.GetCache(), logger: mgr.GetLogger().WithValues("controller", w.name)}
-	hub, err := eventsource.Watching(mgr, r.source.wakeSlot)
-	if err != nil {
+	var err error
+	if r.source.cluster, err = cluster.NewWatcher(mgr, r.source.wakeSlot); err != nil {
 		return nil, w.named(err)
 	}
-	s, err := r.init(hub, r.source.wake, options)
+	s, err := r.init(r.source.cluster, r.source.wake, mgr.GetEventRecorder(w.name), options)
 	if err != nil {
 		return nil, w.named(err)
 	}
@@ -73,7 +76,7 @@ func (w *Workflow[P]) ForManager(mgr manager.Manager, options ...SetupOption) (*
 	return r, nil
 }
 
-func (r *Reconciler[P]) init(hub *eventsource.Hub, wake func(client.ObjectKey), options []SetupOption) (s setup, err error) {
+func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), recorder events.EventRecorder, options []SetupOption) (s setup, err error) {
 	s.schedule = r.schedule
 	for _, option := range options {
 		if option != nil {
@@ -90,23 +93,23 @@ func (r *Reconciler[P]) init(hub *eventsource.Hub, wake func(client.ObjectKey), 
 	if s.clock == nil {
 		s.clock = clock.RealClock{}
 	}
-	r.engine, err = pass.NewEngine(r.w.graph, pass.Settings{
-		Managers: r.w.managers(), Primary: r.w.primary, OrderedDeletion: r.w.orderedDeletion, Hub: hub, Wake: wake,
-		RetiredKinds: r.w.retired, RetiredNames: r.w.retiredNames, StateCopy: r.w.stateCopy(),
+	primaries := primary.Settings{Managers: r.w.managers(), Prototype: r.w.primary, Cluster: c, Wake: wake}
+	if c.Mode() != cluster.Offline { // a rendering starts afresh
+		primaries.StateField = ptr.Deref(r.w.stateField, "")
+	}
+	r.runner, err = pass.NewRunner(&r.w.graph, pass.Settings{
+		Primary: primaries, Announcer: report.Announcer{Conditions: r.w.conditions, Recorder: recorder},
 		Clock: s.clock, Backoff: r.schedule.Backoff.Delay, Reapply: func() time.Duration { return schedule.Jitter(s.reapply) },
 	})
 	if err != nil {
 		return s, err
 	}
-	r.hasStatus = r.w.writesStatus(r.engine.PrimaryKind())
-	if !r.hasStatus && r.w.hook != nil {
-		return s, fmt.Errorf("it has a Status hook, but status is written only on custom kinds that have one, and not on %s", r.engine.PrimaryKind().Kind)
+	if kind := r.runner.Primaries; !kind.HasStatus && (r.w.hook != nil || r.w.stateField != nil) {
+		what := map[bool]string{true: "a Status hook", false: "StateInStatus"}[r.w.hook != nil]
+		return s, fmt.Errorf("it has %s, but status is written only on custom kinds that have one, and not on %s", what, kind.GVK.Kind)
 	}
-	if !r.hasStatus && r.w.stateField != nil {
-		return s, fmt.Errorf("it has StateInStatus, but status is written only on custom kinds that have one, and not on %s", r.engine.PrimaryKind().Kind)
-	}
-	r.wasOverdue, r.reported, r.meter = r.w.wasOverdue, r.w.reported, newMeter(r.w.name)
-	r.roster.engine, r.dropped = r.engine, func(t *tracked) { r.meter.drop(&t.gauged, r.w.nodes) }
+	r.meter = newMeter(r.w.name)
+	r.dropped = func(t *tracked) { r.meter.drop(&t.gauged, r.w.graph.Nodes) }
 	return s, nil
 }
 
@@ -134,7 +137,7 @@ func (r *Reconciler[P]) Reconcile(ctx context.Context, req reconcile.Request) (r
 // up twice. A primary is forgotten only after the cache has dropped it.
 func (r *Reconciler[P]) alreadyReleased(ctx context.Context, key client.ObjectKey, primary P) bool {
 	if t := r.lookup(key); t != nil {
-		return t.memory.UID() == primary.GetUID() && t.memory.Released()
+		return t.memory.Primary.UID == primary.GetUID() && t.memory.Primary.Released()
 	}
 	return apierrors.IsNotFound(r.primaries.Get(ctx, key, r.w.NewPrimary(), client.UnsafeDisableDeepCopy))
 }
@@ -152,7 +155,7 @@ func (r *Reconciler[P]) Run(ctx context.Context, primary P) (Result, error) {
 	if p == nil {
 		return Result{}, err
 	}
-	result := resultOf(p)
+	result := resultOf(p.Summary())
 	result.RequeueAfter = next.RequeueAfter
 	return result, err
 }
@@ -177,31 +180,30 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 		}
 	}()
 
-	if pause := t.notBefore.Sub(r.engine.Clock.Now()); pause > 0 && cached {
+	if pause := t.notBefore.Sub(r.runner.Engine.Clock.Now()); pause > 0 && cached {
 		return nil, reconcile.Result{RequeueAfter: pause}, nil
 	}
 	debug := log.FromContext(ctx).V(1)
 	debug.Info("Pass begins")
 	defer debug.Info("Pass ends")
 	tick := r.advanceTick(t, primary)
-	p, err := r.engine.Run(ctx, t.memory, pass.Input{Primary: primary, Cached: cached, WasOverdue: r.wasOverdue, Reported: r.reported})
+	p, err := r.runner.Run(ctx, &t.memory, primary, cached)
 	if p == nil || ctx.Err() != nil {
-		t.version = ""
 		return p, reconcile.Result{}, err
 	}
-	err = errors.Join(err, r.report(ctx, t, p, primary))
-	r.meter.observe(p, &t.gauged)
-	if errors.Is(err, errOutdated) || p.Outdated() {
+	err = errors.Join(err, p.Report(r.w.statusHook()))
+	r.meter.observe(p, &t.gauged, r.w.graph.Nodes)
+	if p.Primary.Outdated() {
 		return p, reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 	} else if err != nil {
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
-			t.notBefore = r.engine.Clock.Now().Add(time.Duration(seconds) * time.Second)
+			t.notBefore = r.runner.Engine.Clock.Now().Add(time.Duration(seconds) * time.Second)
 		}
 		return p, reconcile.Result{}, err
 	}
 
-	after, routine := p.NextWake()
-	if tick > 0 && !p.Terminating() && (after == 0 || tick < after) {
+	after, routine := p.Engine.NextWake()
+	if tick > 0 && !p.Primary.Deleting && (after == 0 || tick < after) {
 		after, routine = tick, routine || after == 0 // a retry that is due later must not wait behind routine passes
 	}
 	if routine {
@@ -210,20 +212,29 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 	return p, reconcile.Result{RequeueAfter: after}, nil
 }
 
+func (w *Workflow[P]) statusHook() pass.Hook {
+	if w.hook == nil {
+		return nil
+	}
+	return func(s *pass.Scope, filled client.Object, p *report.Pass) error {
+		return w.hook((*dependent.Scope)(s.Handle()), filled.(P), resultOf(p))
+	}
+}
+
 // advanceTick drops the memos if the interval has ended, and returns the time
 // until it next does. Passes in between do not postpone it.
 func (r *Reconciler[P]) advanceTick(t *tracked, primary P) time.Duration {
 	if r.schedule.Interval == nil {
 		return 0
 	}
-	now, interval := r.engine.Clock.Now(), r.schedule.Interval(primary)
+	now, interval := r.runner.Engine.Clock.Now(), r.schedule.Interval(primary)
 	if interval <= 0 {
 		t.tick = time.Time{}
 		return 0
 	}
 	ended := !t.tick.IsZero() && !now.Before(t.tick)
 	if ended {
-		t.memory.InvalidateAll(false)
+		t.memory.Engine.InvalidateAll(false)
 	}
 	if shortened := t.tick.Sub(now) > interval+interval/10; ended || shortened || t.tick.IsZero() {
 		t.tick = now.Add(schedule.Jitter(interval))

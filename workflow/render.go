@@ -2,14 +2,17 @@ package workflow
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/preview"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // Rendering is what [Workflow.Render] could and could not compute.
@@ -35,15 +38,16 @@ func (w *Workflow[P]) Render(ctx context.Context, scheme *runtime.Scheme, mapper
 	if err != nil {
 		return Rendering{}, w.named(err)
 	}
-	p, err := w.preview(ctx, c, primary, pass.Render)
+	p, err := w.preview(ctx, cluster.Through(c, cluster.Offline), primary)
 	if err != nil {
 		return Rendering{}, err
 	}
 	var rendering Rendering
-	for node, o := range p.Outcomes() {
+	for node, o := range p.Engine.Outcomes() {
+		owns := slices.ContainsFunc(w.graph.Nodes[node].Parts, func(part pass.Part) bool { return part.Owns })
 		rendering.Objects = append(rendering.Objects, o.Desired...)
-		if o.Desired == nil && (node.Owns && o.State == pass.Waiting || o.State == pass.Failed) {
-			rendering.Missing = append(rendering.Missing, outcomeOf(node, o))
+		if o.Desired == nil && (owns && o.State == report.Waiting || o.State == report.Failed) {
+			rendering.Missing = append(rendering.Missing, outcomeOf(o))
 		}
 	}
 	return rendering, nil

@@ -9,8 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // State is how a dependent ended a pass.
@@ -35,9 +34,8 @@ const (
 	Held State = "Held"
 )
 
-var states = [...]State{
-	pass.Ready: Ready, pass.Waiting: Waiting, pass.Failed: Failed, pass.Blocked: Blocked,
-	pass.Removing: Removing, pass.Absent: Absent, pass.Held: Held,
+func (s State) inner() report.State {
+	return report.State(max(0, slices.Index(report.StateNames, string(s))))
 }
 
 // Action is what a pass did to something.
@@ -45,11 +43,11 @@ type Action string
 
 // The actions of a pass. Ran and Undone are for a task's key.
 const (
-	Created Action = pass.Created
-	Updated Action = pass.Updated
-	Deleted Action = pass.Deleted
-	Ran     Action = pass.Ran
-	Undone  Action = pass.Undone
+	Created Action = report.Created
+	Updated Action = report.Updated
+	Deleted Action = report.Deleted
+	Ran     Action = report.Ran
+	Undone  Action = report.Undone
 )
 
 var verbs = map[Action]string{Created: "create", Updated: "update", Deleted: "delete", Ran: "run", Undone: "undo"}
@@ -76,12 +74,7 @@ type Change struct {
 // String gives the change as "Created Deployment shop/web".
 func (c Change) String() string { return string(c.Action) + " " + c.subject() }
 
-func (c Change) subject() string {
-	if c.Kind.Empty() {
-		return fmt.Sprintf("%q", c.Key.Name)
-	}
-	return kinds.Describe(c.Kind.Kind, c.Key)
-}
+func (c Change) subject() string { return report.Subject{Kind: c.Kind, Key: c.Key}.String() }
 
 // Outcome is how one dependent ended a pass.
 type Outcome struct {
@@ -117,21 +110,18 @@ type Result struct {
 	RequeueAfter time.Duration
 }
 
-func resultOf(p *pass.Pass) Result {
-	result := Result{Ready: !p.Terminating()}
-	for node, o := range p.Outcomes() {
-		outcome := outcomeOf(node, o)
-		result.Ready = result.Ready && outcome.Settled
-		result.Outcomes = append(result.Outcomes, outcome)
+func resultOf(p *report.Pass) Result {
+	result := Result{Ready: p.Ready(), RequeueAfter: p.NextPass}
+	for _, o := range p.Outcomes {
+		result.Outcomes = append(result.Outcomes, outcomeOf(o))
 	}
-	result.RequeueAfter, _ = p.NextWake()
 	return result
 }
 
-func outcomeOf(node *pass.Node, o *pass.Outcome) Outcome {
+func outcomeOf(o *report.Outcome) Outcome {
 	outcome := Outcome{
-		Name: node.Name, State: states[o.State], Reason: o.Reason, Settled: o.Settled(),
-		BlockedBy: o.BlockedBy, Err: o.Err, TimedOut: o.Overdue, Unknown: o.Unknown,
+		Name: o.Name, State: State(o.State.String()), Reason: o.Reason, Settled: o.Settled(),
+		BlockedBy: o.BlockedBy, Err: o.Failure(), TimedOut: o.Overdue, Unknown: o.Unknown,
 	}
 	for _, c := range o.Changes {
 		outcome.Changes = append(outcome.Changes, Change{

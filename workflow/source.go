@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/espalier/espalier/internal/eventsource"
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
@@ -38,12 +38,12 @@ func (r *Reconciler[P]) Source() source.Source {
 func (r *Reconciler[P]) control(mgr manager.Manager) error {
 	scheduling := r.schedule
 	scheduling.Interval = nil // run keeps it, since a tick also drops the memos
-	if scheduling.Rank == nil && r.w.conditionPrefix != "" && r.hasStatus {
+	if scheduling.Rank == nil && r.w.conditionPrefix != "" && r.runner.Primaries.HasStatus {
 		scheduling.Rank = func(primary P) int { // observedGeneration is another workflow's
 			switch {
-			case primary.GetDeletionTimestamp() != nil || !r.w.statusIsCurrent(primary):
+			case primary.GetDeletionTimestamp() != nil || r.readyCondition(primary)["observedGeneration"] != primary.GetGeneration():
 				return schedule.Changed
-			case r.w.readyCondition(primary)["status"] != "True":
+			case r.readyCondition(primary)["status"] != "True":
 				return schedule.Woken
 			}
 			return schedule.Routine
@@ -60,12 +60,18 @@ func (r *Reconciler[P]) control(mgr manager.Manager) error {
 	return c.Watch(r.source)
 }
 
+// readyCondition returns the workflow's Ready condition on a primary, or nil.
+func (r *Reconciler[P]) readyCondition(primary client.Object) map[string]any {
+	return r.w.conditions.Ready(r.runner.Primaries.Status(primary))
+}
+
 // wakeSource feeds a controller's queue.
 type wakeSource[P client.Object] struct {
-	r      *Reconciler[P]
-	cache  cache.Cache
-	logger logr.Logger
-	own    []source.Source // the author's
+	r       *Reconciler[P]
+	cache   cache.Cache
+	cluster *cluster.Watcher
+	logger  logr.Logger
+	own     []source.Source // the author's
 
 	// Start sets these before anything can wake a primary.
 	queue     queue
@@ -80,7 +86,7 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 		return s.r.w.named(errors.New("its Source can serve one controller only"))
 	}
 	s.queue = q
-	s.r.engine.Hub.Start(logr.NewContext(ctx, s.logger))
+	s.cluster.Start(logr.NewContext(ctx, s.logger))
 	context.AfterFunc(ctx, s.r.dropAll)
 	for name, keys := range s.r.w.wakes {
 		go s.relay(ctx, name, keys)
@@ -95,7 +101,7 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 	}))
 	errs := []error{s.primaries.Start(ctx, q)}
 	for _, own := range s.own {
-		errs = append(errs, own.Start(ctx, freshQueue{q, &s.r.roster}))
+		errs = append(errs, own.Start(ctx, freshQueue{q, &s.r.tracker}))
 	}
 	return errors.Join(errs...)
 }
@@ -104,13 +110,13 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 func (s *wakeSource[P]) WaitForSync(ctx context.Context) error {
 	// The informer's own complaints go to another logger, and the manager's timeout names no cause.
 	slow := time.AfterFunc(2*time.Second, func() {
-		if err := s.r.engine.Hub.Check(ctx, s.r.engine.PrimaryKind()); err != nil && ctx.Err() == nil {
+		if err := s.cluster.Check(ctx, s.r.runner.Primaries.GVK); err != nil && ctx.Err() == nil {
 			s.logger.Error(err, "The primaries have not been listed yet")
 		}
 	})
 	errs := []error{s.primaries.WaitForSync(ctx)}
 	slow.Stop()
-	s.r.engine.Hub.WaitForSync(logr.NewContext(ctx, s.logger))
+	s.cluster.WaitForSync(logr.NewContext(ctx, s.logger))
 	for _, own := range s.own {
 		if syncing, is := own.(source.SyncingSource); is {
 			errs = append(errs, syncing.WaitForSync(ctx))
@@ -120,7 +126,7 @@ func (s *wakeSource[P]) WaitForSync(ctx context.Context) error {
 }
 
 func (s *wakeSource[P]) concerns(primary client.Object) bool {
-	return s.r.w.Selects(primary.(P)) || s.r.engine.HasFinalizer(primary)
+	return s.r.w.Selects(primary.(P)) || s.r.runner.Primaries.HasFinalizer(primary)
 }
 
 // updated drops the event of a status write, unless that removed our condition.
@@ -128,29 +134,29 @@ func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 	old, primary := e.ObjectOld, e.ObjectNew
 	key := client.ObjectKeyFromObject(primary)
 	t := s.r.lookup(key)
-	if t == nil && s.r.w.Selects(primary.(P)) && s.r.engine.LostState(old, primary) {
+	if t == nil && s.r.w.Selects(primary.(P)) && s.r.runner.Primaries.LostState(old, primary) {
 		t = s.r.track(key, primary.GetUID()) // before its first pass, or on a standby
 	}
-	restored := t != nil && s.r.engine.Seen(t.memory, old, primary)
+	restored := t != nil && s.r.runner.Primaries.Seen(&t.memory.Primary, old, primary)
 	if !s.concerns(old) && !s.concerns(primary) {
 		return false
 	}
 	resync := old.GetResourceVersion() == primary.GetResourceVersion()
-	return resync || restored || !s.r.engine.OnlyStatusDiffers(old, primary) ||
-		s.r.hasStatus && s.r.w.readyCondition(primary) == nil && s.r.w.readyCondition(old) != nil
+	return resync || restored || !s.r.runner.Primaries.OnlyStatusDiffers(old, primary) ||
+		s.r.runner.Primaries.HasStatus && s.r.readyCondition(primary) == nil && s.r.readyCondition(old) != nil
 }
 
 func (s *wakeSource[P]) wake(primary client.ObjectKey) {
 	s.queue.Add(reconcile.Request{NamespacedName: primary})
 }
 
-func (s *wakeSource[P]) wakeSlot(slot eventsource.Slot, followed bool) {
+func (s *wakeSource[P]) wakeSlot(slot cluster.Slot, followed bool) {
 	t := s.r.lookup(slot.Primary)
 	if t == nil {
 		return // it is another replica's, or its own event will bring its first pass
 	}
 	if followed {
-		s.r.engine.Invalidate(t.memory, slot.Dependent)
+		t.memory.Engine.Invalidate(slot.Dependent)
 	}
 	s.wake(slot.Primary)
 }
@@ -164,7 +170,7 @@ func (s *wakeSource[P]) relay(ctx context.Context, dependent string, primaries <
 			if !open {
 				return
 			}
-			s.wakeSlot(eventsource.Slot{Primary: primary, Dependent: dependent}, true)
+			s.wakeSlot(cluster.Slot{Primary: primary, Dependent: dependent}, true)
 		}
 	}
 }
@@ -173,12 +179,12 @@ func (s *wakeSource[P]) relay(ctx context.Context, dependent string, primaries <
 // watches stand for inputs that no memo can see.
 type freshQueue struct {
 	queue
-	roster *roster
+	tracker *tracker
 }
 
 func (q freshQueue) Add(req reconcile.Request) {
-	if t := q.roster.lookup(req.NamespacedName); t != nil {
-		t.memory.InvalidateAll(true)
+	if t := q.tracker.lookup(req.NamespacedName); t != nil {
+		t.memory.Engine.InvalidateAll(true)
 	}
 	q.queue.Add(req)
 }

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/engine"
 )
 
 // FromStruct builds a workflow from the fields of the struct that declaration points
@@ -31,7 +31,7 @@ func FromStruct[P client.Object](name string, declaration any, options ...Option
 		b.problem("%T embeds a Group, which only a nested struct can", declaration)
 	}
 	r := &fieldReader[P]{Builder: b, added: map[uintptr]bool{}}
-	r.read(v.Elem(), pass.NoGroup, "", nil)
+	r.read(v.Elem(), engine.NoGroup, "", nil)
 	for _, hidden := range r.references {
 		if !r.added[hidden.address] {
 			b.problem("%s is unexported, so it cannot be added; export it", hidden.path)

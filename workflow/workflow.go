@@ -11,17 +11,13 @@
 package workflow
 
 import (
-	"reflect"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // Workflow is a validated graph for primaries of type P. It is immutable, and may
@@ -29,15 +25,13 @@ import (
 type Workflow[P client.Object] struct {
 	name string
 	settings
-	primary     client.Object // a prototype
-	statusField []int         // nil unless the primary's status is a struct
-	nodes       []pass.Node
-	graph       *pass.Graph
-	hook        hook[P]
-	groups      []groupCondition
-	wakes       map[string]<-chan client.ObjectKey // by dependent
-	rules       map[string][]rbacv1.PolicyRule     // by dependent
-	vertices    []Vertex
+	primary    client.Object // a prototype
+	graph      pass.Graph
+	hook       hook[P]
+	conditions report.Conditions
+	wakes      map[string]<-chan client.ObjectKey // by dependent
+	rules      map[string][]rbacv1.PolicyRule     // by dependent
+	vertices   []Vertex
 }
 
 // Name returns the workflow's name, which is also its field manager.
@@ -49,12 +43,6 @@ func (w *Workflow[P]) NewPrimary() P { return w.primary.DeepCopyObject().(P) }
 // Selects reports whether the primary's labels match the workflow's [Selector].
 func (w *Workflow[P]) Selects(primary P) bool {
 	return w.selector == nil || w.selector.Matches(labels.Set(primary.GetLabels()))
-}
-
-func (w *Workflow[P]) writesStatus(kind schema.GroupVersionKind) bool {
-	_, declared := kinds.Field(reflect.TypeFor[P](), "status")
-	_, untyped := w.primary.(runtime.Unstructured)
-	return (declared || untyped) && !kinds.Native(kind.GroupKind())
 }
 
 // SetupWithManager adds a controller that runs the workflow for every primary. It

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
-	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/matcher"
 )
 
@@ -17,12 +17,12 @@ import (
 // owns, with these owner references. False proves nothing: the server may have respelt a value.
 func WasAppliedWith(live client.Object, gvk schema.GroupVersionKind, manager string, references ...metav1.OwnerReference) bool {
 	i := slices.IndexFunc(live.GetManagedFields(), Writer{Manager: manager}.isOurs)
-	content, err := kinds.Content(live)
+	fields, err := content.Unstructured(live)
 	if i < 0 || err != nil {
 		return false
 	}
 	sent := &unstructured.Unstructured{}
-	sent.Object, _ = extract(content, fieldsOf(live.GetManagedFields()[i])).(map[string]any)
+	sent.Object, _ = extract(fields, fieldsOf(live.GetManagedFields()[i])).(map[string]any)
 	sent.SetNamespace(live.GetNamespace())
 	sent.SetName(live.GetName())
 	sent.SetOwnerReferences(references)
@@ -34,11 +34,11 @@ func WasAppliedWith(live client.Object, gvk schema.GroupVersionKind, manager str
 }
 
 // extract returns the part of some content that is in the set.
-func extract(content any, set *fieldpath.Set) any {
+func extract(whole any, set *fieldpath.Set) any {
 	if set.Empty() {
-		return content
+		return whole
 	}
-	if fields, is := content.(map[string]any); is {
+	if fields, is := whole.(map[string]any); is {
 		part := map[string]any{}
 		for name, field := range fields {
 			if e := (fieldpath.PathElement{FieldName: &name}); reaches(set, fieldpath.Path{e}) {
@@ -49,10 +49,10 @@ func extract(content any, set *fieldpath.Set) any {
 	}
 	var keys []fieldpath.PathElement
 	set.Members.Iterate(func(e fieldpath.PathElement) { keys = append(keys, e) })
-	items, _ := content.([]any)
+	items, _ := whole.([]any)
 	var part []any
 	for _, item := range items {
-		if i := slices.IndexFunc(keys, func(e fieldpath.PathElement) bool { return kinds.Selects(e, item) }); i >= 0 {
+		if i := slices.IndexFunc(keys, func(e fieldpath.PathElement) bool { return content.Selects(e, item) }); i >= 0 {
 			part = append(part, extract(item, set.WithPrefix(keys[i])))
 		}
 	}

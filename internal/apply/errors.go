@@ -3,7 +3,6 @@ package apply
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/secret"
 	"github.com/espalier/espalier/matcher"
 )
@@ -141,10 +141,7 @@ func describe(d *matcher.Desired, live client.Object, err error) (message string
 }
 
 func firstFew(parts []string) []string {
-	if parts = slices.Compact(parts); len(parts) > maxCauses {
-		return append(parts[:maxCauses:maxCauses], fmt.Sprintf("and %d more", len(parts)-maxCauses))
-	}
-	return parts
+	return report.FirstFew(slices.Compact(parts), maxCauses)
 }
 
 func saysImmutable(detail string) bool {

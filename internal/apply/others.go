@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
-	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/content"
 )
 
 // checkOthers returns an error that names the field and its manager if the apply was refused
@@ -27,7 +27,7 @@ func (u *update) checkOthers(ctx context.Context, fresh, merged *unstructured.Un
 			if name == nil || startsWith(path, "metadata") {
 				return
 			}
-			from, to := kinds.MapAt(fresh.Object, path[:len(path)-1]), kinds.MapAt(theirs.Object, path[:len(path)-1])
+			from, to := content.MapAt(fresh.Object, path[:len(path)-1]), content.MapAt(theirs.Object, path[:len(path)-1])
 			if empty, is := from[*name].(map[string]any); is && len(empty) == 0 || to == nil || reflect.DeepEqual(from[*name], to[*name]) {
 				return
 			}

@@ -121,6 +121,20 @@ func CompareKeys(a, b client.ObjectKey) int {
 	return strings.Compare(a.Name, b.Name)
 }
 
+// CompareObjects is CompareKeys for objects.
+func CompareObjects(a, b client.Object) int {
+	return CompareKeys(client.ObjectKeyFromObject(a), client.ObjectKeyFromObject(b))
+}
+
+// SameType reports whether two objects have the same Go type.
+func SameType(a, b client.Object) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
+
+// SameKind reports whether two prototypes are for one kind, as far as can be told without a scheme.
+func SameKind(a, b client.Object) bool {
+	_, untyped := a.(runtime.Unstructured)
+	return SameType(a, b) && (!untyped || a.GetObjectKind().GroupVersionKind() == b.GetObjectKind().GroupVersionKind())
+}
+
 // Newer reports whether a is a later resourceVersion of one resource than b. It is
 // false if they cannot be compared.
 func Newer(a, b string) bool {

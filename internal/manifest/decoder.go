@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 )
 
 // Aliases may add maxAliasedBytes to a file, with each value counted as bytesPerValue
@@ -204,7 +204,7 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 		return nil
 	}
 	fields := map[string]reflect.Type{}
-	for _, field := range encode.Fields(t) {
+	for _, field := range content.Fields(t) {
 		fields[field.JSONName] = field.Type
 	}
 	return fields

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -80,7 +80,7 @@ type anyKind struct {
 // DropServerFields drops what a cluster added to a saved object.
 func (d *Document) DropServerFields() {
 	delete(d.Object, "status")
-	for _, name := range encode.ServerSetMetadata {
+	for _, name := range content.ServerSetMetadata {
 		unstructured.RemoveNestedField(d.Object, "metadata", name)
 	}
 	for key := range d.GetAnnotations() {

@@ -1,300 +1,194 @@
+// Package pass is one pass over one primary, from start to end. It only joins the packages that do
+// the work: primary reads it, engine runs its graph, objects writes its objects, and report tells of it.
 package pass
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"hash/maphash"
-	"iter"
+	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
-	"github.com/espalier/espalier/internal/eventsource"
-	"github.com/espalier/espalier/internal/kinds"
-	"github.com/espalier/espalier/internal/stamp"
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/objects"
+	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/report"
 )
 
-// Input is the primary that a pass is for.
-type Input struct {
-	Primary client.Object
-	// Cached is true if Primary comes untouched from the cache, so that its
-	// resourceVersion stands for its content.
-	Cached  bool
-	Preview Preview
-	// WasOverdue tells a first pass whether status already calls a dependent overdue.
-	WasOverdue func(primary client.Object, dependent string) bool
-	// Reported says whether status shows an earlier pass, and a ready one for this generation.
-	Reported func(primary client.Object) (handled, ready bool)
+// Memory is what one pass over a primary leaves for the next. Losing it costs time,
+// and the means to put back a state that is wiped meanwhile.
+type Memory struct {
+	Engine  engine.Memory
+	Primary primary.Memory
+	objects objects.Memory
+
+	checked      string // the version of the primary whose marks were last found whole
+	hadFinalizer bool   // an earlier pass has seen it on the primary
+	loaded       bool   // the objects of the deleted primary have been listed live
+
+	told   report.Told
+	digest uint64 // of the outcomes that status is known to show
+	shown  string // the version of the primary that shows them
 }
 
 // Pass is one run of a graph for one primary.
 type Pass struct {
-	*Engine
-	ctx         context.Context
-	memory      *Memory
-	input       Input
-	owner       stamp.Owner
-	audit       *Audit
-	primary     client.Object // the view
-	version     string        // of the primary that the view was made from
-	fingerprint uint64
-	began       instant
-	terminating bool
-	paused      bool
-	steps       []Step
-	storeErrs   []error // by store; nil if all are fine
-	unsure      error   // why it is not known whether a deleted primary's dependents are orphaned
-	wake        instant // when something is due
-	routineWake instant // when only the slow re-apply is
-	released    bool
-	left        []Warning
+	Engine  engine.Pass
+	Primary primary.Session
+	Objects objects.Pass
+	// Released is true once the workflow is done with a deleted primary.
+	Released bool
 
-	viewLacksState bool
-	walked         bool // every node has had its turn
-
-	writing sync.Mutex                    // one request for the primary at a time
-	latest  atomic.Pointer[primaryRecord] // the primary with our own writes
-	first   primaryRecord
-
-	moments, actedAt atomic.Int64 // see confirm.go
-	confirmedAt      int64        // guarded by writing, as is
-	confirmErr       error
-	gone, outdated   atomic.Bool // by a response
-
-	mu       sync.Mutex // guards the rest, and the keys of every step's memo
-	claims   map[claim]int
-	peeks    map[peek]func() *Step
-	secrets  []client.Object
-	warnings []Warning
+	runner *Runner
+	ctx    context.Context
+	memory *Memory
+	unsure error // why it is not known whether a deleted primary's dependents are orphaned
 }
 
-// Run runs a pass. It fails only if ctx ends or the primary cannot be handled
-// at all; the failures of dependents are in their outcomes.
-func (e *Engine) Run(ctx context.Context, m *Memory, in Input) (*Pass, error) {
-	p := &Pass{Engine: e, ctx: ctx, memory: m, input: in, audit: auditFrom(ctx), steps: make([]Step, len(e.nodes))}
-	if err := p.catchUp(); err != nil {
+// Run runs a pass. cached is true if the primary comes untouched from a cache. It fails only if
+// ctx ends or the primary cannot be handled; the failures of dependents are in their outcomes.
+func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached bool) (*Pass, error) {
+	p := &Pass{runner: r, ctx: ctx, memory: m}
+	session := &p.Primary
+	if err := r.Primaries.Open(ctx, session, &m.Primary, given, cached); err != nil {
 		return nil, err
 	}
-	if err := p.begin(); err != nil {
-		return nil, err
-	}
-	p.showState()
-	defer p.hideState()
+	session.Show(session.First())
+	defer session.Hide()
+	r.inventory.Begin(ctx, &p.Objects, &m.objects, session, &p.Engine)
+	r.Engine.Begin(ctx, &p.Engine, r.graph.Graph, &m.Engine, (*world)(p), engine.Input{
+		Primary: session.View, Fingerprint: session.Fingerprint, State: session.StateHash(session.First()),
+		Paused: session.Paused(), Unordered: session.Cluster.Mode() == cluster.Offline,
+	})
+
 	var err error
-	if p.terminating {
+	if session.Deleting {
 		err = p.cleanUp()
 	} else {
 		err = p.converge()
 	}
-	for i := range p.steps {
-		p.steps[i].commit()
-	}
+	p.Engine.Commit()
 	if ctx.Err() != nil {
+		m.shown = ""
 		return p, ctx.Err()
 	}
 	return p, err
 }
 
+// converge is the pass of a primary that is not being deleted.
 func (p *Pass) converge() (err error) {
-	m := p.memory
-	p.syncStores()
-	unchecked := m.checked == "" || m.checked != p.first.object.GetResourceVersion()
-	if unchecked {
-		err = p.restoreMarks()
+	m, session := p.memory, &p.Primary
+	m.loaded = false
+	p.Objects.Sync(false)
+	changed := m.checked == "" || m.checked != session.First().GetResourceVersion()
+	if changed {
+		err = session.RestoreMarks(p.needsFinalizer())
 	}
-	p.decide()
-	if unchecked {
+	p.Engine.Decide()
+	if changed {
 		p.protectEarly()
 	}
-	p.plan().Walk(visitor{p})
-	p.settleContests()
-	p.prune()
+
+	p.Engine.Converge()
+	for node, reason := range p.Objects.Yielded() {
+		if p.Engine.Outcome(node).State == report.Failed {
+			p.Engine.Again(node, reason)
+		}
+	}
+	if !session.Paused() && session.Stopped() == nil {
+		session.TimePassed()
+		p.Engine.Prune()
+	}
+
 	p.protectRest()
 	if m.checked == "" && err == nil {
-		err = p.finalizeForIdle()
+		err = session.RestoreMarks(p.idleKindNeedsFinalizer())
 	}
-	if err == nil && !p.mayLackObjects() {
-		m.checked = p.first.object.GetResourceVersion()
+	if err == nil && p.Objects.Complete() {
+		m.checked = session.First().GetResourceVersion()
 	}
-	m.hadFinalizer = m.hadFinalizer || p.hasFinalizer()
-	p.reconsider()
+	m.hadFinalizer = m.hadFinalizer || session.Finalized()
+	if latest := session.Latest(); latest != session.First() && session.StateHash(latest) != session.StateHash(session.First()) &&
+		session.Cluster.Mode().Writes() && session.Stopped() == nil {
+		session.Show(latest)
+		p.Engine.Reconsider(session.StateHash(latest))
+	}
 	return err
 }
 
-// catchUp reads the primary live if what is remembered of it may have been undone.
-func (p *Pass) catchUp() error {
-	given := p.input.Primary
-	latest, doubted := p.memory.newest(given)
-	if !doubted && (latest == given || p.Hub.Watches()) {
-		return nil
-	}
-	live, err := p.read(latest)
-	if err == nil {
-		p.remember(live)
-	} else if !p.gone.Load() {
+// cleanUp removes everything of a deleted primary, and then releases it.
+// Without our finalizer there is nothing for us to do.
+func (p *Pass) cleanUp() (err error) {
+	if !p.Primary.Finalized() || p.Primary.Orphaned() || p.loadAndLookOrphaned() {
+		p.Engine.RemoveNothing()
+		p.Released, err = p.Primary.Release()
 		return err
 	}
-	return nil
-}
-
-func (p *Pass) begin() error {
-	m, given := p.memory, p.input.Primary
-	stored, _ := m.newest(given)
-	latest := p.recordOf(stored)
-	p.first.object, p.first.stored = latest, stored
-	p.latest.Store(&p.first)
-	if p.input.Cached || latest.GetDeletionTimestamp() != nil || latest.GetGeneration() > given.GetGeneration() {
-		given = latest
-	}
-	p.primary, p.version = p.view(given), given.GetResourceVersion()
-	p.viewLacksState = dropState(p.primary) || p.stateText(latest) != ""
-
-	if !p.input.Cached || m.version != given.GetResourceVersion() {
-		var err error
-		if m.fingerprint, err = encode.Hash(p.primary); err != nil {
-			return fmt.Errorf("encoding the primary: %w", err)
-		}
-		if m.version = ""; p.input.Cached {
-			m.version = given.GetResourceVersion()
+	p.Engine.Decide() // only so that a removal knows which of its inputs are absent by choice
+	if p.Engine.RemoveAll() {
+		if p.Released, err = p.Primary.Release(); p.Released {
+			p.warnOfUnknownThings()
 		}
 	}
-	p.fingerprint = m.fingerprint
-	p.began = p.now()
-	p.terminating = latest.GetDeletionTimestamp() != nil && p.input.Preview != Render
-	p.paused = kinds.Annotation(p.primary, stamp.PausedAnnotation) == "true"
-	p.owner = stamp.Owner{Managers: p.Managers, Version: p.gvk.Version, Primary: stamp.Primary{
-		Group: p.gvk.Group, Kind: p.gvk.Kind, Namespace: given.GetNamespace(), Name: given.GetName(), UID: given.GetUID(),
-	}}
-	for i := range p.steps {
-		p.steps[i].init(p, i, m.memos[i])
-	}
-	return nil
+	return err
 }
 
-func (p *Pass) now() instant { return instantOf(p.Clock.Now()) }
-
-func (p *Pass) syncStores() {
-	for i, store := range p.stores {
-		p.failStore(i, store.Sync(p.ctx, p.owner.Primary))
+// loadAndLookOrphaned lists the objects live, once: a cache miss is no ground to release a finalizer on.
+func (p *Pass) loadAndLookOrphaned() (orphaned bool) {
+	first := !p.memory.loaded
+	p.Objects.Sync(first)
+	for node := range p.runner.graph.Nodes {
+		p.Objects.Look(node)
 	}
+	if first {
+		orphaned, p.unsure = p.Objects.LookOrphaned()
+	}
+	if orphaned {
+		p.Primary.NoteOrphaned()
+		p.Engine.Warn(report.Warning{Dependent: "Orphaned", Reason: report.LeftBehind, Message: "every dependent is left behind, " +
+			"because the objects have lost their owner references, as in a deletion with --cascade=orphan"})
+	}
+	p.memory.loaded = !orphaned && p.Objects.Complete()
+	return orphaned
 }
 
-func (p *Pass) failStore(i int, err error) {
-	if err == nil {
-		return
-	}
-	if p.storeErrs == nil {
-		p.storeErrs = make([]error, len(p.stores))
-	}
-	p.storeErrs[i] = err
-}
-
-// mayLackObjects reports whether a kind that is served could not be read.
-func (p *Pass) mayLackObjects() bool { return slices.ContainsFunc(p.storeErrs, hidesObjects) }
-
-func hidesObjects(err error) bool { return err != nil && !errors.Is(err, eventsource.ErrNotServed) }
-
-// Outcomes yields every dependent in the order of declaration, then whatever
-// else has something to report.
-func (p *Pass) Outcomes() iter.Seq2[*Node, *Outcome] {
-	return func(yield func(*Node, *Outcome) bool) {
-		for i := range p.steps {
-			s := &p.steps[i]
-			noteworthy := s.State != 0 && s.State != Absent && s.State != Ready || len(s.Changes) > 0
-			if (s.node.Role == Dependent || s.node.Role != Group && noteworthy) && !yield(s.node, &s.Outcome) {
-				return
-			}
+// warnOfUnknownThings names the external things that no dependent of this build can delete.
+func (p *Pass) warnOfUnknownThings() {
+	things, graph := p.Primary.Things(), p.runner.graph
+	for _, name := range slices.Sorted(maps.Keys(things)) {
+		if i, known := graph.Named(name); known && graph.Nodes[i].Stateful && graph.Nodes[i].Finalizes || p.Objects.IsRetired(name) {
+			continue
 		}
+		p.Engine.Warn(report.Warning{Dependent: name, Reason: report.LeftBehind, Message: fmt.Sprintf(
+			"%s is left behind, because this build has no such External: %s must be removed by hand", name, strings.Join(things[name], ", "))})
 	}
 }
 
-// Digest hashes what the conditions are computed from. ran is true if a dependent ran, which
-// may have changed its value; news is true if there is a change, an error or a warning to tell of.
-func (p *Pass) Digest() (digest uint64, ran, news bool) {
-	for i := range p.steps {
-		s := &p.steps[i]
-		digest = maphash.Comparable(seed, struct {
-			before, objects     uint64
-			state               State
-			ready, overdue, off bool
-			reason              string
-		}{digest, s.ownHash, s.State, s.Ready, s.Overdue, s.off, s.Reason})
-		ran = ran || s.Ran
-		news = news || len(s.Changes) > 0 || s.Ran && s.Err != nil
+// world is a pass as its engine sees it.
+type world Pass
+
+func (w *world) Look(node int)             { w.Objects.Look(node) }
+func (w *world) Rivals(node int) []int     { return w.Objects.Rivals(node) }
+func (w *world) Stopped() error            { return w.Primary.Stopped() }
+func (w *world) InputsLost() (bool, error) { return w.Primary.NamespaceTerminating() }
+func (w *world) Hide(text string) string   { return w.Objects.Hide(text) }
+
+func (w *world) Sight(node int) (sight engine.Sight) {
+	sight.Hash, sight.Count, sight.Unavailable = w.Objects.Sum(node)
+	if n := &w.runner.graph.Nodes[node]; n.Opaque || n.WritesPrimary() {
+		sight.Hash += w.Primary.EntryHash(n.Name)
 	}
-	for _, left := range p.left {
-		digest = HashTexts(digest, left.Message)
-	}
-	return mix(digest, p.fingerprint), ran, news || len(p.warnings) > 0
+	return sight
 }
 
-// Terminating reports whether the pass cleaned up after a deleted primary.
-func (p *Pass) Terminating() bool { return p.terminating }
-
-// Released reports whether the workflow is done with a deleted primary.
-func (p *Pass) Released() bool { return p.released }
-
-// Paused reports whether the primary has the annotation that holds everything.
-func (p *Pass) Paused() bool { return p.paused }
-
-// Generation returns the generation of the primary that the pass acted on.
-func (p *Pass) Generation() int64 { return p.primary.GetGeneration() }
-
-// Warnings returns what the pass warned of.
-func (p *Pass) Warnings() []Warning { return p.warnings }
-
-// NextWake returns the time until the next pass is due, or 0 if none is.
-// routine is true if that pass expects to find nothing wrong.
-func (p *Pass) NextWake() (after time.Duration, routine bool) {
-	next := earlier(p.wake, p.routineWake)
-	if next == 0 {
-		return 0, false
-	}
-	return max(time.Duration(next-p.now()), time.Nanosecond), next != p.wake
+func (w *world) StoresSurplus(node int) bool {
+	return len(w.Primary.Things()[w.runner.graph.Nodes[node].Name]) > 1
 }
 
-// RunHook calls the status hook, which may read any dependent, and reports
-// whether it succeeded. The hook's node is the graph's last.
-func (p *Pass) RunHook(hook func(*Step) error) bool {
-	s := &p.steps[len(p.steps)-1]
-	s.mode, s.held = hooking, false
-	p.showState()
-	defer p.hideState()
-	s.run(func(s *Step) error { return Do(s, "the function", func() error { return hook(s) }) })
-	s.commit()
-	return s.State == Ready
-}
-
-// SkipHook reports whether the hook need not run again for the same outcomes.
-func (p *Pass) SkipHook() bool {
-	s := &p.steps[len(p.steps)-1]
-	if s.memo == nil {
-		return true
-	}
-	if s.memo.State != Ready || s.memo.due.reached(p.began) || p.memory.stale[s.index].Load() != 0 {
-		return false
-	}
-	p.wake = earlier(p.wake, s.memo.due)
-	return true
-}
-
-// Off reports whether a node is switched off.
-func (p *Pass) Off(node int) bool { return p.steps[node].off }
-
-// OnlyInLine reports whether a dependent is waiting for its first turn, and the pass
-// has neither changed anything nor failed.
-func (p *Pass) OnlyInLine() (inLine bool) {
-	for i := range p.steps {
-		s := &p.steps[i]
-		if len(s.Changes) > 0 || s.State == Failed {
-			return false
-		}
-		inLine = inLine || s.inLine && s.memo == nil
-	}
-	return inLine && len(p.warnings) == 0
+func (w *world) WasOverdue(node int) bool {
+	n, first := &w.runner.graph.Nodes[node], w.Primary.First()
+	return w.runner.Announcer.ShowsOverdue(w.Primary.Status(first), first.GetGeneration(), n.Name, n.WaitTimeout)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 )
 
@@ -141,11 +142,11 @@ func toUnstructured(c client.Client, obj client.Object) (*unstructured.Unstructu
 	if err != nil {
 		return nil, err
 	}
-	content, err := kinds.Content(obj.DeepCopyObject().(client.Object))
+	fields, err := content.Unstructured(obj.DeepCopyObject().(client.Object))
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s: %w", kinds.Describe(gvk.Kind, client.ObjectKeyFromObject(obj)), err)
 	}
-	u := &unstructured.Unstructured{Object: content}
+	u := &unstructured.Unstructured{Object: fields}
 	u.SetGroupVersionKind(gvk)
 	return u, nil
 }

@@ -26,13 +26,13 @@ func (c *Client) Diff(kind schema.GroupKind, key client.ObjectKey, secrets Secre
 	var before, after map[string]any
 	switch {
 	case h.live == nil && h.applied != nil:
-		after = content(unmarked(h.applied))
+		after = essentials(unmarked(h.applied))
 	case h.successor != nil:
-		before, after = content(h.live), content(h.successor)
+		before, after = essentials(h.live), essentials(h.successor)
 	case h.live == nil || h.planned == nil || h.planned.GetDeletionTimestamp() != nil:
 		return "", nil
 	default:
-		before, after = content(h.live), content(h.planned)
+		before, after = essentials(h.live), essentials(h.planned)
 	}
 	diff := difflib.UnifiedDiff{Context: 3}
 	var err error
@@ -55,8 +55,8 @@ func lines(content map[string]any) ([]string, error) {
 	return slices.Collect(strings.Lines(text.String())), err
 }
 
-// content returns a copy of an object without what the server and the matcher keep on it.
-func content(obj *unstructured.Unstructured) map[string]any {
+// essentials returns a copy of an object without what the server and the matcher keep on it.
+func essentials(obj *unstructured.Unstructured) map[string]any {
 	obj = obj.DeepCopy()
 	delete(obj.Object, "status")
 	for _, name := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"} {

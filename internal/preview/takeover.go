@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
-	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/content"
 )
 
 // afterTakeover corrects the dry run of an apply that follows a takeover. The server
@@ -65,7 +65,7 @@ func without(v any, gone, kept *fieldpath.Set) any {
 		}
 	case []any:
 		visit := func(e fieldpath.PathElement) {
-			if i := slices.IndexFunc(v, func(item any) bool { return kinds.Selects(e, item) }); i >= 0 && goes(e) {
+			if i := slices.IndexFunc(v, func(item any) bool { return content.Selects(e, item) }); i >= 0 && goes(e) {
 				v = slices.Delete(v, i, i+1)
 			} else if i >= 0 {
 				without(v[i], gone.WithPrefix(e), kept.WithPrefix(e))

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/report"
 )
 
 // podsShown bounds the pods of one workload that are described.
@@ -21,11 +22,11 @@ const podsShown = 3
 
 // Troubles says what is wrong with the objects that a dependent's reason is about, as
 // far as their conditions, pods and warnings tell.
-func (c *Client) Troubles(ctx context.Context, reason string, secrets Secrets) (troubles []string) {
+func (c *Client) Troubles(ctx context.Context, about func(report.Subject) bool, secrets Secrets) (troubles []string) {
 	objects := c.Live()
 	slices.SortFunc(objects, func(a, b *unstructured.Unstructured) int { return cmp.Compare(describe(a), describe(b)) })
 	for _, obj := range objects {
-		if strings.Contains(" "+reason, " "+describe(obj)+": ") {
+		if about(report.Subject{Kind: obj.GroupVersionKind(), Key: client.ObjectKeyFromObject(obj)}) {
 			for _, trouble := range c.troublesOf(ctx, obj) {
 				troubles = append(troubles, secrets.Hide(trouble))
 			}

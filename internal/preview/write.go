@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -208,5 +209,5 @@ func lingers(obj *unstructured.Unstructured, policy *metav1.DeletionPropagation)
 }
 
 func sameContent(a, b *unstructured.Unstructured) bool {
-	return kinds.FirstDifference(content(a), content(b)) == ""
+	return content.FirstDifference(essentials(a), essentials(b)) == ""
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/encode"
+	"github.com/espalier/espalier/internal/content"
 )
 
 const (
@@ -45,9 +45,9 @@ func Values[T client.Object](objects ...T) (values []string) {
 		if !Is(obj) {
 			continue
 		}
-		content, _ := encode.Object(obj) // any Secret can be
+		fields, _ := content.Object(obj) // any Secret can be
 		for _, field := range []string{"data", "stringData"} {
-			entries, _ := content[field].(map[string]any)
+			entries, _ := fields[field].(map[string]any)
 			for _, entry := range entries {
 				text, _ := entry.(string)
 				if decoded, err := base64.StdEncoding.DecodeString(text); field == "data" && err == nil {

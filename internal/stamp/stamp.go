@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 )
 
@@ -79,7 +80,7 @@ func (r Record) text() string {
 
 // Read returns the record on obj, if it has one that was written for it.
 func Read(obj client.Object, kind string) (Record, bool) {
-	text := kinds.Annotation(obj, RecordAnnotation)
+	text := content.Annotation(obj, RecordAnnotation)
 	if text == "" {
 		return Record{}, false
 	}
@@ -93,7 +94,7 @@ func Read(obj client.Object, kind string) (Record, bool) {
 // CopiedFrom names the object whose record obj has, if that is another one.
 func CopiedFrom(obj client.Object, kind string) string {
 	var r Record
-	if json.Unmarshal([]byte(kinds.Annotation(obj, RecordAnnotation)), &r) != nil || r.Object == kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
+	if json.Unmarshal([]byte(content.Annotation(obj, RecordAnnotation)), &r) != nil || r.Object == kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
 		return ""
 	}
 	return r.Object
@@ -167,10 +168,10 @@ func (m Marks) Put(obj metav1.Object) bool {
 
 // PutContent is Put for content from matcher.Normalize, which it writes into. It spares
 // the common case Unstructured's accessors, which convert by reflection.
-func (m Marks) PutContent(content *unstructured.Unstructured) {
-	metadata, _ := content.Object["metadata"].(map[string]any)
+func (m Marks) PutContent(fields *unstructured.Unstructured) {
+	metadata, _ := fields.Object["metadata"].(map[string]any)
 	if metadata == nil || metadata["ownerReferences"] != nil {
-		m.Put(content)
+		m.Put(fields)
 		return
 	}
 	in := func(name string) map[string]any {

@@ -5,6 +5,7 @@ package walk
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -55,8 +56,9 @@ type Visitor interface {
 // Walk visits every node and returns when all have ended.
 func (o *Order) Walk(v Visitor) {
 	n := len(o.waits)
-	scratch := make([]int, 2*n)
-	w := &walk{Order: o, visitor: v, waits: scratch[:n], ready: scratch[n:n]}
+	w := &walk{Order: o, visitor: v}
+	scratch := slices.Grow(w.room[:0], 2*n)
+	w.waits, w.ready = scratch[:n], scratch[n:n]
 	for i, count := range o.waits {
 		if w.waits[i] = count; count == 0 {
 			w.ready = append(w.ready, i)
@@ -78,6 +80,7 @@ type walk struct {
 	mu    sync.Mutex // guards the rest, and Try
 	waits []int      // by node, those that it is still waiting for
 	ready []int      // the nodes that wait for none, and have not been tried
+	room  [64]int    // for both, in a graph of the usual size
 }
 
 // advance starts all that the end of a node allows. It leaves one to the caller, and returns it.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/manifest"
 	"github.com/espalier/espalier/internal/preview"
 	"github.com/espalier/espalier/workflow"
@@ -96,12 +96,12 @@ func (r *renderer[P]) add(d *manifest.Document) error {
 
 	secrets := preview.SecretsOf(primary, append(all, rendering.Objects...))
 	for _, obj := range rendering.Objects {
-		content := obj.Object
+		shown := obj.Object
 		if !r.showSecrets {
-			content = secrets.HideIn(content)
-			r.hid = r.hid || kinds.FirstDifference(content, obj.Object) != ""
+			shown = secrets.HideIn(shown)
+			r.hid = r.hid || content.FirstDifference(shown, obj.Object) != ""
 		}
-		r.objects = append(r.objects, content)
+		r.objects = append(r.objects, shown)
 	}
 	var failures []error
 	for _, missing := range rendering.Missing {

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 )
 
@@ -203,17 +204,17 @@ func nextVersion(before, after client.Object) client.Object {
 	after.SetCreationTimestamp(before.GetCreationTimestamp())
 	after.SetGeneration(before.GetGeneration())
 	switch {
-	case reflect.DeepEqual(content(before), content(after)):
+	case reflect.DeepEqual(versioned(before), versioned(after)):
 		return before
-	case !reflect.DeepEqual(content(before, "metadata", "status"), content(after, "metadata", "status")),
+	case !reflect.DeepEqual(versioned(before, "metadata", "status"), versioned(after, "metadata", "status")),
 		before.GetDeletionTimestamp() == nil && after.GetDeletionTimestamp() != nil:
 		after.SetGeneration(before.GetGeneration() + 1)
 	}
 	return after
 }
 
-// content returns what makes a version of obj, less some of its top fields.
-func content(obj client.Object, without ...string) map[string]any {
+// versioned returns what makes a version of obj, less some of its top fields.
+func versioned(obj client.Object, without ...string) map[string]any {
 	obj = obj.DeepCopyObject().(client.Object)
 	obj.SetResourceVersion("")
 	managers := obj.GetManagedFields()
@@ -221,7 +222,7 @@ func content(obj client.Object, without ...string) map[string]any {
 		managers[i].Time = nil
 	}
 	obj.SetManagedFields(managers)
-	fields, _ := kinds.Content(obj) // the tracker has just encoded it
+	fields, _ := content.Unstructured(obj) // the tracker has just encoded it
 	fields = maps.Clone(fields)
 	for _, key := range append(without, "apiVersion", "kind") {
 		delete(fields, key)

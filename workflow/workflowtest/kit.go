@@ -30,7 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/espalier/espalier/internal/pass"
+	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/workflow"
 )
 
@@ -100,7 +100,7 @@ func (k *Kit[P]) create(given client.Object, namespace string) client.Object {
 	}
 	k.must(k.Client.Create(k.t.Context(), obj))
 	// A create ignores the status.
-	if status := content(given)["status"]; !cmp.Equal(status, content(obj)["status"]) && !isEmpty(status) {
+	if status := versioned(given)["status"]; !cmp.Equal(status, versioned(obj)["status"]) && !isEmpty(status) {
 		kind, err := k.Client.GroupVersionKindFor(obj)
 		k.must(err)
 		k.setStatus(objectID{kind, client.ObjectKeyFromObject(obj)}, func(map[string]any) any { return status })
@@ -174,7 +174,7 @@ func (k *Kit[P]) newReconciler() *workflow.Reconciler[P] {
 // Pass runs one pass and checks it. For a primary that has gone it does nothing.
 func (k *Kit[P]) Pass() Pass {
 	k.t.Helper()
-	first, _ := k.run(k.reconciler, &pass.Audit{Repeats: repeats, Report: func(breach string) { k.t.Error(breach) }})
+	first, _ := k.run(k.reconciler, &engine.Audit{Repeats: repeats, Report: func(breach string) { k.t.Error(breach) }})
 	// A pass that will poll or retry is not done, so the next one may rightly write.
 	if done := first.Ready || first.RequeueAfter == 0 || first.RequeueAfter > time.Hour; done && first.Err() == nil {
 		second, toPrimary := k.run(k.newReconciler(), nil)
@@ -188,7 +188,7 @@ func (k *Kit[P]) Pass() Pass {
 	return first
 }
 
-func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *pass.Audit) (_ Pass, toPrimary int) {
+func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (_ Pass, toPrimary int) {
 	k.t.Helper()
 	p := Pass{t: k.t}
 	if !k.refresh() {
@@ -196,7 +196,7 @@ func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *pass.Audit) (_ Pass, toPr
 	}
 	ctx := log.IntoContext(k.t.Context(), testr.NewWithInterface(k.t, testr.Options{}))
 	var err error
-	p.Result, err = r.Run(pass.WithAudit(ctx, audit), k.Primary())
+	p.Result, err = r.Run(engine.WithAudit(ctx, audit), k.Primary())
 	injected := len(k.recorder.injected) > 0
 	var unused []string
 	if p.Writes, toPrimary, unused = k.recorder.take(); len(unused) > 0 {

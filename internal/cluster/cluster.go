@@ -1,0 +1,104 @@
+// Package cluster is a workflow's one way to the API server. A [Cluster] is watched, direct or a
+// dry run; that is chosen once, when it is made, and its stores hide the difference from a pass.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// Mode says how a cluster is reached.
+type Mode uint8
+
+const (
+	// Watched shares the informers of a manager's cache.
+	Watched Mode = iota
+	// Direct watches nothing, and reads through its client in every pass.
+	Direct
+	// DryRun is Direct with a client that changes nothing.
+	DryRun
+	// Offline is DryRun with no server behind the client.
+	Offline
+)
+
+// Writes reports whether a pass may change anything.
+func (m Mode) Writes() bool { return m < DryRun }
+
+// Cluster is one workflow's connection.
+type Cluster interface {
+	Mode() Mode
+	// Client returns the client to write with.
+	Client() client.Client
+	// Live returns a reader that bypasses every cache.
+	Live() client.Reader
+	// Add returns a new store for the kind.
+	Add(Kind) Store
+}
+
+// Kind says which objects a [Store] holds.
+type Kind struct {
+	GVK schema.GroupVersionKind
+	// Prototype is an empty object, typed or unstructured. It is never changed.
+	Prototype client.Object
+	// Source stands in for the manager's cache if it is not nil.
+	Source *Source
+	// Locate returns the slot that owns obj. With recorded true, an empty slot means that obj
+	// is someone else's. With recorded false, obj does not say. It is nil if none is owned.
+	Locate func(obj client.Object) (slot Slot, recorded bool)
+}
+
+// Slot is one dependent of one primary.
+type Slot struct {
+	Primary   client.ObjectKey
+	Dependent string
+}
+
+// Store holds one kind's objects for one workflow, and shows a pass its own earlier writes
+// however far a cache lags. The objects that it returns are shared and must not be changed.
+type Store interface {
+	GVK() schema.GroupVersionKind
+	// New returns an empty object of the store's kind.
+	New() client.Object
+	// Sync readies the store for a pass over the primary. The methods below need it to have succeeded.
+	Sync(ctx context.Context, primary stamp.Primary) error
+	// Load makes sure that the store has all the objects of the primary, whatever a cache may miss.
+	Load(ctx context.Context, primary stamp.Primary) error
+	// Forget drops what is kept for a primary that has gone.
+	Forget(primary client.ObjectKey)
+
+	Namespaced() bool
+	// HasStatus reports whether obj's kind is known to have a status subresource.
+	HasStatus(ctx context.Context, obj client.Object) (bool, error)
+
+	// Owned appends the objects whose record names the slot, in order of namespace
+	// and name. A record is a hint; the caller needs proof before it acts.
+	Owned(into []client.Object, slot Slot) []client.Object
+	// Get returns the newest known version of any object, or nil, which is no proof of absence.
+	// With expected set, the object is likely to exist, and a cache's miss is checked.
+	Get(ctx context.Context, key client.ObjectKey, expected bool) (client.Object, error)
+	// Whole returns obj with whatever a cache has stripped from it, or nil if it has gone.
+	Whole(ctx context.Context, obj client.Object) (client.Object, error)
+	// Read returns the object as the API server has it now, or nil.
+	Read(ctx context.Context, key client.ObjectKey) (client.Object, error)
+	// Write runs a write of the slot's object and notes the response, if it returns
+	// one. Later reads see it, and its own event wakes nobody.
+	Write(ctx context.Context, slot Slot, key client.ObjectKey, write func(context.Context) (client.Object, error)) error
+
+	// Follow has the slot woken by the events of these targets, and of no earlier ones.
+	Follow(slot Slot, targets ...Target)
+	// Select follows a target and returns its objects, by namespace and name.
+	Select(ctx context.Context, slot Slot, target Target) ([]client.Object, error)
+}
+
+// ErrUnavailable is wrapped by the errors that time may mend: the kind is not
+// served, or its informer is still filling.
+var ErrUnavailable = errors.New("not available")
+
+// ErrNotServed is wrapped by the error for a kind that the API server lacks.
+var ErrNotServed = fmt.Errorf("%w: the API server does not serve it", ErrUnavailable)

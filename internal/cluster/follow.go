@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/narrow"
+)
+
+// Target picks objects that a slot does not own: one by Name, or else all that
+// match Selector. With a selector, an empty Namespace means all of them.
+type Target struct {
+	Namespace string
+	Name      string
+	Selector  labels.Selector
+}
+
+func (s *watchedStore) Follow(slot Slot, targets ...Target) { s.followers.set(slot, targets, nil) }
+
+func (s *watchedStore) Select(ctx context.Context, slot Slot, target Target) ([]client.Object, error) {
+	from, err := s.readerFor(ctx, slot, target)
+	if err != nil {
+		return nil, err
+	}
+	return s.selectFrom(ctx, from, target)
+}
+
+// readerFor follows the target before anything is read, so that no change falls in between.
+func (s *watchedStore) readerFor(ctx context.Context, slot Slot, target Target) (client.Reader, error) {
+	f := s.subscription.Load()
+	if f == nil {
+		return nil, s.notServed()
+	}
+	narrowed := narrow.Of(f.cache, s.kind.GVK)
+	if narrowed == nil {
+		s.Follow(slot, target)
+		return f.cache, nil
+	}
+	p, err := s.followers.targetCaches.acquire(s, narrowed, target)
+	if err != nil {
+		return nil, err
+	}
+	s.followers.set(slot, []Target{target}, p)
+	if err := s.await(ctx, p.subscription); err != nil {
+		return nil, err
+	}
+	return p.subscription.cache, nil
+}
+
+// followers maps events to the slots whose targets they touch, by index.
+type followers struct {
+	wake         Wake
+	targetCaches targetCaches
+
+	mu          sync.RWMutex
+	byPrimary   map[client.ObjectKey]map[string]following
+	byLookupKey map[lookupKey]map[Slot][]Target
+}
+
+type following struct {
+	targets     []Target
+	targetCache *targetCache // nil unless the kind is narrowed
+}
+
+// lookupKey is something that every object of a target has. All its fields are empty
+// for a selector that asks for no label in particular, in all namespaces.
+type lookupKey struct {
+	namespace, name, label, value string
+}
+
+func newFollowers(wake Wake) *followers {
+	return &followers{wake: wake, byPrimary: map[client.ObjectKey]map[string]following{}, byLookupKey: map[lookupKey]map[Slot][]Target{}}
+}
+
+func lookupKeysOf(t Target) []lookupKey {
+	if t.Name != "" {
+		return []lookupKey{{namespace: t.Namespace, name: t.Name}}
+	}
+	var keys []lookupKey
+	requirements, _ := t.Selector.Requirements()
+	for _, r := range requirements {
+		if values := r.ValuesUnsorted(); len(values) == 1 &&
+			(r.Operator() == selection.Equals || r.Operator() == selection.DoubleEquals || r.Operator() == selection.In) {
+			keys = append(keys, lookupKey{namespace: t.Namespace, label: r.Key(), value: values[0]})
+		}
+	}
+	if keys == nil {
+		return []lookupKey{{namespace: t.Namespace}}
+	}
+	return keys
+}
+
+func (f *followers) set(slot Slot, targets []Target, p *targetCache) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unset(slot)
+	if len(targets) == 0 {
+		return
+	}
+	if f.byPrimary[slot.Primary] == nil {
+		f.byPrimary[slot.Primary] = map[string]following{}
+	}
+	f.byPrimary[slot.Primary][slot.Dependent] = following{targets, p}
+	for _, t := range targets {
+		// Any one lookupKey finds the target; the rarest wakes the fewest checks.
+		c := slices.MinFunc(lookupKeysOf(t), func(a, b lookupKey) int { return len(f.byLookupKey[a]) - len(f.byLookupKey[b]) })
+		if f.byLookupKey[c] == nil {
+			f.byLookupKey[c] = map[Slot][]Target{}
+		}
+		f.byLookupKey[c][slot] = append(f.byLookupKey[c][slot], t)
+	}
+}
+
+func (f *followers) unset(slot Slot) {
+	was := f.byPrimary[slot.Primary][slot.Dependent]
+	for _, t := range was.targets {
+		for _, c := range lookupKeysOf(t) {
+			if delete(f.byLookupKey[c], slot); len(f.byLookupKey[c]) == 0 {
+				delete(f.byLookupKey, c)
+			}
+		}
+	}
+	if was.targetCache != nil {
+		f.targetCaches.release(was.targetCache)
+	}
+	if delete(f.byPrimary[slot.Primary], slot.Dependent); len(f.byPrimary[slot.Primary]) == 0 {
+		delete(f.byPrimary, slot.Primary)
+	}
+}
+
+func (f *followers) forget(primary client.ObjectKey) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, dependent := range slices.Collect(maps.Keys(f.byPrimary[primary])) {
+		f.unset(Slot{Primary: primary, Dependent: dependent})
+	}
+}
+
+func (f *followers) observe(old client.Object, ev event) {
+	if ev.initial || old != nil && sameVersion(old, ev.obj) {
+		return
+	}
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if len(f.byLookupKey) == 0 {
+		return
+	}
+	f.wakeFor(ev.obj)
+	if old != nil && !maps.Equal(old.GetLabels(), ev.obj.GetLabels()) {
+		f.wakeFor(old)
+	}
+}
+
+func (f *followers) wakeFor(obj client.Object) {
+	set := labels.Set(obj.GetLabels())
+	visit := func(c lookupKey) {
+		for slot, targets := range f.byLookupKey[c] {
+			if c.name != "" || slices.ContainsFunc(targets, func(t Target) bool { return t.Selector.Matches(set) }) {
+				f.wake(slot, true)
+			}
+		}
+	}
+	visit(lookupKey{namespace: obj.GetNamespace(), name: obj.GetName()})
+	for _, namespace := range slices.Compact([]string{obj.GetNamespace(), ""}) {
+		visit(lookupKey{namespace: namespace})
+		for label, value := range set {
+			visit(lookupKey{namespace: namespace, label: label, value: value})
+		}
+	}
+}

@@ -1,0 +1,145 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// requestTimeout keeps a connection that hangs from holding a pass for ever.
+const requestTimeout = 2 * time.Minute
+
+// store is what a watched and a direct [Store] share.
+type store struct {
+	kind     Kind
+	via      Cluster
+	index    *ownedIndex
+	resource atomic.Pointer[resource] // nil until the kind is known to be served
+}
+
+// resource is what discovery says of a kind.
+type resource struct {
+	name       string
+	namespaced bool
+	hasStatus  bool
+}
+
+func (s *store) GVK() schema.GroupVersionKind { return s.kind.GVK }
+func (s *store) New() client.Object           { return s.kind.Prototype.DeepCopyObject().(client.Object) }
+func (s *store) Namespaced() bool             { return s.resource.Load().namespaced }
+
+func (s *store) Owned(into []client.Object, slot Slot) []client.Object {
+	return s.index.owned(into, slot)
+}
+
+func (s *store) Read(ctx context.Context, key client.ObjectKey) (client.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	defer s.index.hold(key)()
+	obj, err := s.get(ctx, s.via.Live(), key)
+	if err == nil {
+		s.index.learn(key, obj, Slot{})
+	}
+	return obj, err
+}
+
+func (s *store) Write(ctx context.Context, slot Slot, key client.ObjectKey, write func(context.Context) (client.Object, error)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	defer s.index.hold(key)()
+	obj, err := write(ctx)
+	if obj != nil {
+		s.index.learn(key, obj, slot)
+	}
+	if meta.IsNoMatchError(err) {
+		return s.notServed()
+	}
+	return err
+}
+
+// listOwned lists the primary's objects from the API server.
+func (s *store) listOwned(ctx context.Context, primary stamp.Primary) ([]client.Object, error) {
+	if s.kind.Locate == nil {
+		return nil, nil
+	}
+	labelled := client.MatchingLabels{stamp.PrimaryLabel: primary.Label()}
+	objects, err := s.list(ctx, s.via.Live(), labelled)
+	if apierrors.IsForbidden(err) && s.Namespaced() && primary.Namespace != "" {
+		// The operator has a Role, not a ClusterRole.
+		return s.list(ctx, s.via.Live(), labelled, client.InNamespace(primary.Namespace))
+	}
+	return objects, err
+}
+
+func (s *store) selectFrom(ctx context.Context, from client.Reader, target Target) ([]client.Object, error) {
+	if target.Name != "" {
+		obj, err := s.get(ctx, from, client.ObjectKey{Namespace: target.Namespace, Name: target.Name})
+		if obj == nil {
+			return nil, err
+		}
+		return []client.Object{obj}, nil
+	}
+	objects, err := s.list(ctx, from, client.InNamespace(target.Namespace), client.MatchingLabelsSelector{Selector: target.Selector})
+	slices.SortFunc(objects, kinds.CompareObjects)
+	return objects, err
+}
+
+func (s *store) get(ctx context.Context, from client.Reader, key client.ObjectKey) (client.Object, error) {
+	obj := s.New()
+	switch err := from.Get(ctx, key, obj, client.UnsafeDisableDeepCopy); {
+	case err == nil:
+		return obj, nil
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case meta.IsNoMatchError(err):
+		return nil, s.notServed()
+	default:
+		return nil, err
+	}
+}
+
+func (s *store) list(ctx context.Context, from client.Reader, options ...client.ListOption) ([]client.Object, error) {
+	listKind := s.kind.GVK.GroupVersion().WithKind(s.kind.GVK.Kind + "List")
+	var list runtime.Object = &unstructured.UnstructuredList{}
+	if _, is := s.kind.Prototype.(*unstructured.Unstructured); !is {
+		var err error
+		if list, err = s.via.Client().Scheme().New(listKind); err != nil {
+			return nil, err
+		}
+	}
+	list.GetObjectKind().SetGroupVersionKind(listKind)
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := from.List(ctx, list.(client.ObjectList), append(options, client.UnsafeDisableDeepCopy)...)
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
+		return nil, s.notServed()
+	} else if err != nil {
+		return nil, err
+	}
+	var objects []client.Object
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		objects = append(objects, item.(client.Object))
+		return nil
+	})
+	return objects, err
+}
+
+func (s *store) notServed() error {
+	return fmt.Errorf("%s of %s is %w", s.kind.GVK.Kind, s.kind.GVK.GroupVersion(), ErrNotServed)
+}

@@ -1,0 +1,191 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// Wake is told that an event concerns a slot. Followed is true if the event was
+// for a [Target] of the slot, and false if it was for an object that it owns.
+// It must not block.
+type Wake func(slot Slot, followed bool)
+
+// Watcher is a [Cluster] on the informers of a manager's cache. It asks for none of
+// them before [Watcher.Start]. While they keep up with our writes, a pass sends no request.
+type Watcher struct {
+	manager   cluster.Cluster
+	discovery *discovery.DiscoveryClient
+	access    authorization.SelfSubjectAccessReviewInterface
+	wake      Wake
+	stores    []*watchedStore
+	started   chan struct{}
+	lifetime  context.Context // set before started is closed
+}
+
+// NewWatcher returns a watcher that has no store yet.
+func NewWatcher(manager cluster.Cluster, wake Wake) (*Watcher, error) {
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	authorizationClient, err := authorization.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	return &Watcher{
+		manager: manager, wake: wake, started: make(chan struct{}),
+		discovery: discoveryClient, access: authorizationClient.SelfSubjectAccessReviews(),
+	}, nil
+}
+
+// Mode implements [Cluster].
+func (w *Watcher) Mode() Mode { return Watched }
+
+// Client implements [Cluster].
+func (w *Watcher) Client() client.Client { return w.manager.GetClient() }
+
+// Live implements [Cluster].
+func (w *Watcher) Live() client.Reader { return w.manager.GetAPIReader() }
+
+// Add implements [Cluster]. It must not be called while WaitForSync runs.
+func (w *Watcher) Add(kind Kind) Store {
+	s := &watchedStore{store: store{kind: kind, via: w, index: newOwnedIndex(kind.Locate, w.wake)}, cluster: w, followers: newFollowers(w.wake)}
+	w.stores = append(w.stores, s)
+	return s
+}
+
+// Start lets the stores watch until ctx ends. It must be called once only.
+func (w *Watcher) Start(ctx context.Context) {
+	w.lifetime = ctx
+	close(w.started)
+}
+
+// WaitForSync fills the stores. A kind that is not served or not allowed is no
+// error here: it holds up its own dependents, and not the manager.
+func (w *Watcher) WaitForSync(ctx context.Context) {
+	var wg sync.WaitGroup
+	for _, s := range w.stores {
+		wg.Go(func() {
+			f, err := s.open(ctx, "")
+			if err != nil {
+				log.FromContext(ctx).Info("Not watching a kind yet", "kind", s.kind.GVK.GroupKind(), "reason", err.Error())
+				return
+			}
+			f.wait(ctx)
+		})
+	}
+	wg.Wait()
+}
+
+// Check says why a kind cannot be watched in all namespaces, if it cannot.
+func (w *Watcher) Check(ctx context.Context, gvk schema.GroupVersionKind) error {
+	s := &watchedStore{store: store{kind: Kind{GVK: gvk}}, cluster: w}
+	r, err := s.discover(ctx)
+	if err != nil {
+		return err
+	}
+	return s.mayWatch(ctx, r, "")
+}
+
+type watchedStore struct {
+	store
+	cluster      *Watcher
+	followers    *followers
+	subscription atomic.Pointer[subscription] // nil while there is no informer
+
+	opening   sync.Mutex // guards the two below, and lets one caller open at a time
+	refusal   error
+	refusedTo time.Time
+}
+
+func (s *watchedStore) Sync(ctx context.Context, primary stamp.Primary) error {
+	f, err := s.open(ctx, primary.Namespace)
+	if err != nil {
+		return err
+	}
+	if err := s.await(ctx, f); err != nil {
+		return err
+	}
+	for _, key := range s.index.doubted(primary.Key()) {
+		if cached, err := s.cached(ctx, key); err != nil || !s.index.confirm(key, cached) {
+			if _, err := s.Read(ctx, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *watchedStore) Load(ctx context.Context, primary stamp.Primary) error {
+	objects, err := s.listOwned(ctx, primary)
+	for _, obj := range objects {
+		key := client.ObjectKeyFromObject(obj)
+		if known, _ := s.index.get(key); known == nil || known.GetUID() != obj.GetUID() || primary.Collectable(known) != primary.Collectable(obj) {
+			if _, err := s.Read(ctx, key); err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}
+
+func (s *watchedStore) Forget(primary client.ObjectKey) {
+	s.index.forget(primary)
+	s.followers.forget(primary)
+}
+
+func (s *watchedStore) HasStatus(context.Context, client.Object) (bool, error) {
+	return s.resource.Load().hasStatus, nil
+}
+
+func (s *watchedStore) Get(ctx context.Context, key client.ObjectKey, expected bool) (obj client.Object, err error) {
+	obj, known := s.index.get(key)
+	if !known {
+		obj, err = s.cached(ctx, key)
+	}
+	if obj == nil && err == nil && expected {
+		return s.Read(ctx, key) // a narrowed cache does not see other people's objects
+	}
+	return obj, err
+}
+
+func (s *watchedStore) Whole(ctx context.Context, obj client.Object) (client.Object, error) {
+	return s.Read(ctx, client.ObjectKeyFromObject(obj))
+}
+
+func (s *watchedStore) Write(ctx context.Context, slot Slot, key client.ObjectKey, write func(context.Context) (client.Object, error)) error {
+	err := s.store.Write(ctx, slot, key, write)
+	if apierrors.IsNotFound(err) && !kinds.Native(s.kind.GVK.GroupKind()) {
+		if gone := s.closeIfGone(ctx); gone != nil {
+			return gone
+		}
+	}
+	return err
+}
+
+func (s *watchedStore) cached(ctx context.Context, key client.ObjectKey) (client.Object, error) {
+	f := s.subscription.Load()
+	if f == nil {
+		return nil, s.notServed()
+	}
+	obj, err := s.get(ctx, f.cache, key)
+	if err != nil && !errors.Is(err, ErrNotServed) && ctx.Err() == nil {
+		// The cache does not cover the object's namespace.
+		return s.Read(ctx, key)
+	}
+	return obj, err
+}

@@ -1,0 +1,38 @@
+package content
+
+import (
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Unstructured returns obj as Kubernetes converts it, with nothing left out. The maps are obj's
+// own if it is unstructured, so the caller must not change them.
+func Unstructured(obj client.Object) (map[string]any, error) {
+	return runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
+}
+
+// WithoutManagedFields spares [Unstructured] the costliest part of a typed object. The
+// result shares all the rest with obj.
+func WithoutManagedFields(obj client.Object) client.Object {
+	if _, untyped := obj.(runtime.Unstructured); untyped {
+		return obj
+	}
+	copied := reflect.New(reflect.TypeOf(obj).Elem())
+	copied.Elem().Set(reflect.ValueOf(obj).Elem())
+	bare := copied.Interface().(client.Object)
+	bare.SetManagedFields(nil)
+	return bare
+}
+
+// Annotation reads one annotation without the copy of all of them that an
+// unstructured object's GetAnnotations makes.
+func Annotation(obj client.Object, key string) string {
+	if u, is := obj.(*unstructured.Unstructured); is {
+		value, _, _ := unstructured.NestedString(u.Object, "metadata", "annotations", key)
+		return value
+	}
+	return obj.GetAnnotations()[key]
+}

@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"sync"
+	"time"
+
+	"github.com/espalier/espalier/internal/report"
+)
+
+// Memory is what one pass over a primary leaves for the next. Losing it costs time and never
+// correctness. Only one pass at a time may use it, but Invalidate may be called at any time.
+type Memory struct {
+	graph   *Graph        // that the slices go by
+	memos   []*memo       // by node; replaced only at the end of a pass
+	stale   []staleness   // by node
+	asides  map[int]*memo // by node
+	answers []answer      // by Graph.firstAnswer
+	asked   uint64        // the inputs that answers hold for
+
+	mu         sync.Mutex // guards the rest, which the next pass moves into stale
+	staleNames map[string]bool
+	staleAll   staleness
+}
+
+// staleness says why a memo does not stand, whatever its inputs are.
+type staleness uint8
+
+const (
+	staleByTime  staleness = 1 << iota // does not lift a terminal error
+	staleByEvent                       // an input that the memo cannot see has changed
+)
+
+// memo is a node's last run. There is one for each dependent of each primary, so it is kept small.
+type memo struct {
+	report.Verdict
+	inputs  uint64 // hash of all that the run depended on; 0 if it cannot be reused
+	outside uint64 // hash of the inputs apart from what the node has made
+	primary uint64 // the primary's fingerprint
+	reads   []int32
+
+	value   any
+	version uint64  // changes with what descendants read
+	left    *string // what it has left behind, if anything
+
+	attempts  uint16
+	mode      mode
+	provided  bool // there is a value
+	listed    bool // the run has said whether there are leftovers
+	leftovers bool // there is something to prune
+	polled    bool // it has asked to run again at due
+	unwatched bool // it has read what only an informer would report a change of
+
+	retry, due     instant       // the end of the backoff; that or an earlier RecheckAfter
+	since, routine instant       // the start of the waiting; the next routine check
+	stuck          chan struct{} // open while an abandoned call is still running
+	prune          *memo
+}
+
+// prepare lines the memory up with a graph, and takes in what has been invalidated.
+func (m *Memory) prepare(g *Graph) {
+	if old := m.graph; old != g {
+		memos, stale := make([]*memo, len(g.nodes)), make([]staleness, len(g.nodes))
+		for i, last := range m.memos {
+			if j, kept := g.byName[old.nodes[i].Name]; kept && last != nil {
+				memos[j], stale[j] = last.movedTo(g, j, old), m.stale[i]
+			}
+		}
+		m.graph, m.memos, m.stale, m.asides, m.answers = g, memos, stale, nil, make([]answer, g.firstAnswer[len(g.nodes)])
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.staleAll == 0 && m.staleNames == nil {
+		return
+	}
+	for i := range m.stale {
+		if m.stale[i] |= m.staleAll; m.staleNames[g.nodes[i].Name] {
+			m.stale[i] |= staleByEvent
+		}
+	}
+	m.staleAll, m.staleNames = 0, nil
+	clear(m.answers)
+}
+
+// movedTo returns the memo for a node of another graph. It stands only if all that it has read is still there.
+func (m *memo) movedTo(g *Graph, node int, old *Graph) *memo {
+	moved := *m
+	moved.reads = nil
+	for _, read := range m.reads {
+		if j, kept := g.byName[old.nodes[read].Name]; kept && g.Below(node, j) {
+			moved.reads = append(moved.reads, int32(j)) //nolint:gosec // a graph has far fewer nodes
+		} else {
+			moved.inputs = 0
+		}
+	}
+	return &moved
+}
+
+// Invalidate makes the next pass run the named dependent afresh.
+func (m *Memory) Invalidate(dependent string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.staleNames == nil {
+		m.staleNames = map[string]bool{}
+	}
+	m.staleNames[dependent] = true
+}
+
+// InvalidateAll makes the next pass run everything afresh. Terminal errors
+// stand unless something has changed.
+func (m *Memory) InvalidateAll(changed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.staleAll |= staleByTime; changed {
+		m.staleAll |= staleByEvent
+	}
+}
+
+// instant is a time in a third of a time.Time's bytes. Zero means never.
+type instant int64
+
+func instantOf(t time.Time) instant { return instant(t.UnixNano()) }
+
+func (i instant) add(d time.Duration) instant { return i + instant(min(d, 100*365*24*time.Hour)) }
+
+func (i instant) reached(now instant) bool { return i != 0 && i <= now }
+
+func earlier(a, b instant) instant {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}

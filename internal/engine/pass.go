@@ -1,0 +1,246 @@
+package engine
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
+)
+
+// Engine is what the passes of all primaries share.
+type Engine struct {
+	Workflow string
+	Clock    clock.PassiveClock
+	Backoff  func(attempt int) time.Duration
+	// Wake asks for a pass. It is nil if nothing is watched; every pass then makes every poll.
+	Wake func(primary client.ObjectKey)
+
+	limiters sync.Map // from a node's name to its *callLimiter
+}
+
+// World is all that a pass knows of what lies outside its graph.
+type World interface {
+	// Look takes a new view of what a node has made.
+	Look(node int)
+	// Sight sums up that view, with the changes that the node has made since.
+	Sight(node int) Sight
+	// StoresSurplus reports whether its state names more than one thing, which shows without a run.
+	StoresSurplus(node int) bool
+	// Rivals lists the dependents that could want something that the node has made.
+	Rivals(node int) []int
+	// Stopped says why the pass must change nothing more, if it must not.
+	Stopped() error
+	// InputsLost reports whether an input that is missing now can never come back.
+	InputsLost() (bool, error)
+	// WasOverdue tells a first pass whether an earlier process had timed the node out.
+	WasOverdue(node int) bool
+	// Hide takes the values of Secrets out of a text.
+	Hide(text string) string
+}
+
+// Sight sums up what a node has made and stored.
+type Sight struct {
+	Hash  uint64
+	Count int
+	// Unavailable is true if some of it cannot be seen now.
+	Unavailable bool
+}
+
+// Input is the primary that a pass is for.
+type Input struct {
+	// Primary is as the author's functions see it, and Fingerprint a hash of that.
+	Primary     client.Object
+	Fingerprint uint64
+	// State is a hash of what else When, Hold and Retain can read of it.
+	State uint64
+	// Paused holds every node.
+	Paused bool
+	// Unordered runs every node that is switched on, as if nothing were blocked or held.
+	Unordered bool
+}
+
+// Pass is one run of a graph for one primary. After Begin come either Decide, Converge and Prune,
+// or Decide and RemoveAll; and then Commit.
+type Pass struct {
+	*Engine
+	*Graph
+	ctx    context.Context
+	memory *Memory
+	input  Input
+	world  World
+	audit  *Audit
+	steps  []step
+
+	began       instant
+	wake        instant // when something is due
+	routineWake instant // when only a routine check is
+	deleting    bool
+	left        []report.Warning
+
+	mu       sync.Mutex // guards the rest
+	peeks    map[peek]func() *job
+	warnings []report.Warning
+}
+
+// step is one node in one pass.
+type step struct {
+	job // its turn in the walk
+	switches
+	dormant bool  // blocked only by kinds that are not served
+	rivals  []int // the dependents that may want what this one removes
+	prune   *job
+}
+
+// Begin makes p a pass over the graph.
+func (e *Engine) Begin(ctx context.Context, p *Pass, g *Graph, m *Memory, world World, in Input) {
+	p.Engine, p.Graph, p.ctx, p.memory, p.world, p.input = e, g, ctx, m, world, in
+	p.audit, p.began = auditFrom(ctx), p.now()
+	m.prepare(g)
+	p.steps = p.newSteps()
+}
+
+func (p *Pass) newSteps() []step {
+	steps := make([]step, len(p.nodes))
+	for i := range steps {
+		steps[i].init(p, i, idle, p.memory.memos[i])
+	}
+	return steps
+}
+
+func (p *Pass) now() instant { return instantOf(p.Clock.Now()) }
+
+// Commit keeps the memos for the next pass, and works out when that is due.
+func (p *Pass) Commit() {
+	for i := range p.steps {
+		p.steps[i].commit()
+	}
+}
+
+func (s *step) commit() {
+	p := s.pass
+	if limiter := p.limiter(s.node); limiter != nil && !s.inLine && (s.prune == nil || !s.prune.inLine) {
+		limiter.leave(p.key())
+	}
+	s.end()
+	if s.prune != nil {
+		s.prune.end()
+		s.mergePrune()
+	}
+	if r := s.run; r != nil && r.abandoned && (s.memo == nil || s.memo.stuck != r.stuck) {
+		s.memo = &memo{stuck: r.stuck} // its When or Hold hangs
+	}
+	p.memory.memos[s.index] = s.memo
+}
+
+func (p *Pass) key() client.ObjectKey { return client.ObjectKeyFromObject(p.input.Primary) }
+
+// Outcome returns how a node has ended, or one with no State.
+func (p *Pass) Outcome(node int) *report.Outcome { return &p.steps[node].Outcome }
+
+// Outcomes yields every dependent in the order of declaration, then whatever
+// else has something to report.
+func (p *Pass) Outcomes() iter.Seq2[int, *report.Outcome] {
+	return func(yield func(int, *report.Outcome) bool) {
+		for i := range p.steps {
+			s := &p.steps[i]
+			noteworthy := s.State != 0 && s.State != report.Absent && s.State != report.Ready || len(s.Changes) > 0
+			if (s.node.Role == Dependent || s.node.Role != Group && noteworthy) && !yield(i, &s.Outcome) {
+				return
+			}
+		}
+	}
+}
+
+// Warn adds a warning to the pass.
+func (p *Pass) Warn(w report.Warning) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.warnings = append(p.warnings, w)
+}
+
+// Warnings returns what the pass has warned of, and what it has left behind.
+func (p *Pass) Warnings() (warnings, left []report.Warning) { return p.warnings, p.left }
+
+// Digest hashes what the conditions are computed from. ran is true if a dependent ran, which
+// may have changed its value; news is true if there is a change, an error or a warning to tell of.
+func (p *Pass) Digest() (digest uint64, ran, news bool) {
+	bit := func(set bool, at int) uint64 {
+		if set {
+			return 1 << at
+		}
+		return 0
+	}
+	for i := range p.steps {
+		s := &p.steps[i]
+		digest = content.Mix(digest+s.seen, uint64(s.State)|bit(s.Ready, 8)|bit(s.Overdue, 9)|bit(s.off, 10))
+		if s.Reason != "" {
+			digest = content.HashTexts(digest, s.Reason)
+		}
+		ran = ran || s.Ran
+		news = news || len(s.Changes) > 0 || s.Ran && s.State == report.Failed
+	}
+	for _, left := range p.left {
+		digest = content.HashTexts(digest, left.Message)
+	}
+	return content.Mix(digest, p.input.Fingerprint), ran, news || len(p.warnings) > 0
+}
+
+// NextWake returns the time until the next pass is due, or 0 if none is.
+// routine is true if that pass expects to find nothing wrong.
+func (p *Pass) NextWake() (after time.Duration, routine bool) {
+	next := earlier(p.wake, p.routineWake)
+	if next == 0 {
+		return 0, false
+	}
+	return max(time.Duration(next-p.now()), time.Nanosecond), next != p.wake
+}
+
+// Again makes a node that has ended wait for another pass, which follows at once.
+func (p *Pass) Again(node int, reason string) {
+	s := &p.steps[node]
+	s.Verdict, p.wake = report.Verdict{State: report.Waiting, Reason: reason}, p.began
+	if s.memo != nil {
+		s.memo.inputs = 0
+	}
+}
+
+// OnlyInLine reports whether a dependent is waiting for its first turn, and the pass
+// has neither changed anything nor failed.
+func (p *Pass) OnlyInLine() (inLine bool) {
+	for i := range p.steps {
+		s := &p.steps[i]
+		if len(s.Changes) > 0 || s.State == report.Failed {
+			return false
+		}
+		inLine = inLine || s.inLine && s.memo == nil
+	}
+	return inLine && len(p.warnings) == 0
+}
+
+// RunHook runs the node of the status hook, which may read any dependent, and reports whether it succeeded.
+func (p *Pass) RunHook(node int, hook Method) bool {
+	s := &p.steps[node]
+	s.mode = hooking
+	s.execute(hook)
+	s.commit()
+	return s.State == report.Ready
+}
+
+// SkipHook reports whether the hook need not run again for the same outcomes.
+func (p *Pass) SkipHook(node int) bool {
+	m := p.steps[node].memo
+	if m == nil {
+		return true
+	}
+	if m.State != report.Ready || m.due.reached(p.began) || p.memory.stale[node] != 0 {
+		return false
+	}
+	p.wake = earlier(p.wake, m.due)
+	return true
+}

@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/report"
+)
+
+// Run is one call of a node's [Method]: what it may ask of the pass, and what it tells.
+// Only the method, and the author's function that it is calling, use it.
+type Run struct {
+	*job
+	guard
+	before  *memo // the last run's; never nil
+	primary client.Object
+	audited []func() string
+
+	byEvent   bool // it runs for an input that its memo cannot see
+	unsettled bool // its outcome hangs on other nodes, so it cannot be reused
+	missing   bool // something that it read does not exist
+	sawEmpty  bool // something that it read has nothing in it
+}
+
+func (j *job) prepare() *Run {
+	if j.run == nil {
+		j.run = &Run{job: j, before: j.memo, primary: j.pass.input.Primary}
+		if j.memo == nil {
+			j.run.before = &memo{}
+		}
+		j.run.stuck = j.run.before.stuck
+		j.run.primary = Share(j.run, "the primary", j.run.primary)
+	}
+	return j.run
+}
+
+// World returns what was given to Begin.
+func (r *Run) World() World { return r.pass.world }
+
+// Node returns the index of the run's node.
+func (r *Run) Node() int { return r.index }
+
+// Primary returns the primary as the author's functions see it.
+func (r *Run) Primary() client.Object { return r.primary }
+
+// Peeking reports whether only the node's value is wanted, and not its readiness.
+func (r *Run) Peeking() bool { return r.mode == peeking }
+
+// Past is what is known of a node's last run in this process.
+type Past struct {
+	Ran bool
+	// Removed is true if it found the node gone, for this very primary.
+	Removed bool
+	// Retries counts the retries that its error has had.
+	Retries int
+}
+
+// Past describes the last run.
+func (r *Run) Past() Past {
+	last := r.before
+	return Past{
+		Ran: last.mode != idle, Retries: int(last.attempts),
+		Removed: last.mode == removing && last.State == report.Absent && last.primary == r.pass.input.Fingerprint,
+	}
+}
+
+// SameCause compares the inputs with those of the last run, apart from what the node has made. known
+// covers those that a memo can see, and all the others too. It is valid once the run has read all that it will.
+func (r *Run) SameCause() (known, all bool) {
+	outside, _ := r.hashInputs(r.memo.reads)
+	known = r.before.outside == outside
+	return known, known && !r.byEvent && !r.node.Volatile
+}
+
+// Drifted reports whether the node was ready with the inputs that it has now, so
+// that whatever it must change was changed by someone else.
+func (r *Run) Drifted() bool {
+	known, _ := r.SameCause()
+	return r.before.Ready && known
+}
+
+// Watched marks a Wait as one that an event will end, unless the node is volatile.
+func (r *Run) Watched(err error) error {
+	if report.AsWait(err) == nil {
+		return err
+	}
+	return &report.Wait{Reason: err.Error(), Watched: !r.node.Volatile}
+}
+
+// Unknowable returns the Wait of a run whose outcome only a real pass can find.
+func (r *Run) Unknowable(reason string) error {
+	r.Unknown = true
+	return &report.Wait{Reason: reason, Watched: true}
+}
+
+// RecheckAfter runs the node again after d, whatever its inputs do.
+func (r *Run) RecheckAfter(d time.Duration) {
+	if d <= 0 {
+		d = r.pass.Backoff(0)
+	}
+	defer r.Lock()()
+	r.memo.due, r.memo.polled = earlier(r.memo.due, r.pass.now().add(d)), true
+}
+
+// RecheckRoutinely runs the node again at a time, in a pass that expects to find nothing wrong.
+func (r *Run) RecheckRoutinely(at time.Time) { r.memo.routine = earlier(r.memo.routine, instantOf(at)) }
+
+// Leftovers says whether the node's Prune has work, to be done when that is safe.
+func (r *Run) Leftovers(some bool) { r.memo.listed, r.memo.leftovers = true, r.memo.leftovers || some }
+
+// NoLeftovers takes that back.
+func (r *Run) NoLeftovers() { r.memo.leftovers = false }
+
+// Explain gives the reason for an outcome that is no error.
+func (r *Run) Explain(reason string) { r.memo.Reason = reason }
+
+// LeaveBehind says that something stays which the author may expect to go.
+func (r *Run) LeaveBehind(what string) { r.memo.left = &what }
+
+// Unwatched says that, without informers, the outcome cannot be reused.
+func (r *Run) Unwatched() { r.memo.unwatched = true }
+
+// Unsettled says that the outcome hangs on other nodes, and so cannot be reused.
+func (r *Run) Unsettled() { r.unsettled = true }
+
+// Missing notes that something which the run needs does not exist.
+func (r *Run) Missing() {
+	defer r.Lock()()
+	r.missing = true
+}

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
+)
+
+// switches is what When and Hold say of a node, its groups and what it needs.
+type switches struct {
+	decided, off, held bool
+	switchedOff        bool  // off by a When, and not just by the primary's deletion
+	undecided, unheld  error // what When and Hold failed with
+}
+
+// answer is what a When or a Hold said. Both are functions of the primary, so
+// they are asked again only when it changes, or after an error.
+type answer struct {
+	given, yes bool
+	err        error
+}
+
+// Decide sets every node's mode before any runs.
+func (p *Pass) Decide() { p.decide(p.steps, p.input.State) }
+
+func (p *Pass) decide(steps []step, state uint64) {
+	m := p.memory
+	if inputs := content.Mix(p.input.Fingerprint, state); m.asked != inputs {
+		m.asked = inputs
+		clear(m.answers)
+	}
+	for i := range steps {
+		steps[i].decide(steps)
+	}
+}
+
+// Reconsider asks When and Hold again, after the pass has changed the state that they may read.
+// A node that they now decide otherwise for is not settled before the next pass.
+func (p *Pass) Reconsider(state uint64) {
+	if len(p.memory.answers) == 0 {
+		return
+	}
+	next := p.newSteps()
+	p.decide(next, state)
+	for i := range p.steps {
+		if s := &p.steps[i]; s.mode != next[i].mode && s.Settled() {
+			s.State, s.Ready, s.Reason = report.Waiting, false, "a task's progress has just changed its When or Hold"
+			p.wake = p.began
+		}
+	}
+}
+
+// decide switches a node off with whatever it needs. Its own When is not asked
+// then, since that may rely on a part of the spec that is gone.
+func (s *step) decide(steps []step) {
+	if s.decided {
+		return
+	}
+	s.decided = true
+	p, n := s.pass, s.node
+	if n.Group != NoGroup {
+		steps[n.Group].decide(steps)
+		s.switches = steps[n.Group].switches
+	}
+	for _, needed := range n.Needs {
+		steps[needed].decide(steps)
+		s.off = s.off || steps[needed].off
+	}
+	if s.off {
+		s.undecided = nil
+	} else if s.undecided == nil && n.When != nil {
+		on, err := s.ask("When", n.When, &p.memory.answers[p.firstAnswer[s.index]])
+		s.off, s.undecided = !on && err == nil, err
+	}
+	s.switchedOff = s.off
+	if s.held = s.held || p.input.Paused; !s.held && s.unheld == nil && n.Hold != nil {
+		s.held, s.unheld = s.ask("Hold", n.Hold, &p.memory.answers[p.firstAnswer[s.index+1]-1])
+	}
+	if p.input.Unordered {
+		s.held, s.unheld = false, nil
+	}
+
+	switch {
+	case n.Role != Dependent:
+	case s.undecided != nil || s.unheld != nil && !n.ReadOnly:
+		s.mode = failing
+	case s.off:
+		s.mode = removing
+	case s.held && !n.ReadOnly:
+		s.mode = holding
+	default:
+		s.mode = converging
+	}
+}
+
+func (s *step) ask(name string, question func(client.Object) (bool, error), a *answer) (bool, error) {
+	if !a.given || s.node.Volatile {
+		r := s.prepare()
+		a.yes, a.err = Call(r, name, func() (bool, error) { return question(r.Primary()) })
+		a.given = a.err == nil || report.IsTerminal(a.err)
+	}
+	return a.yes && a.err == nil, a.err
+}
+
+// Off reports whether a node is switched off.
+func (p *Pass) Off(node int) bool { return p.steps[node].off }
+
+// Frozen reports whether a node must keep what it has, because it is held or its switches have failed.
+func (p *Pass) Frozen(node int) bool {
+	s := &p.steps[node]
+	return s.held || s.undecided != nil || s.unheld != nil
+}
+
+// Held reports whether the run's node is held.
+func (r *Run) Held() bool { return r.pass.steps[r.index].held }
+
+// Retained asks whether what the node has made must be kept. stated is false if the
+// code does not say.
+func (r *Run) Retained() (retained, stated bool, err error) {
+	deciders := r.pass.nodes[r.index : r.index+1]
+	if r.node.Container {
+		deciders = r.pass.nodes
+	}
+	for i := range deciders {
+		n := &deciders[i]
+		if n.Retain == nil || n != r.node && !n.Ancestors.Has(r.index) {
+			continue
+		}
+		retained, err = Call(r, "Retain", func() (bool, error) { return n.Retain(r.Primary()), nil })
+		if retained || err != nil {
+			return retained, true, err
+		}
+	}
+	return false, r.node.Retain != nil, nil
+}

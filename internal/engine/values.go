@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
+)
+
+// Provide gives descendants the node's value, and lets those that only use it
+// start. They run again only if it differs from the last one.
+func (r *Run) Provide(value any) {
+	version := r.before.version
+	if !r.before.provided || !reflect.DeepEqual(value, r.before.value) {
+		version = rand.Uint64() //nolint:gosec // it need only differ from earlier ones
+	}
+	r.ProvideVersion(value, version)
+}
+
+// ProvideVersion is Provide for a value whose changes the caller can tell.
+func (r *Run) ProvideVersion(value any, version uint64) {
+	defer r.Lock()()
+	m := r.memo
+	m.value, m.version, m.provided, m.Written = value, version, true, true
+}
+
+// Provided reports whether the run has provided a value.
+func (r *Run) Provided() bool { return r.memo.provided }
+
+// visibleVersion changes whenever a descendant would read something else.
+func (s *step) visibleVersion() uint64 {
+	switch {
+	case s.off || s.State == report.Absent:
+		return 0
+	case !s.Written:
+		return content.HashText(s.Reason)
+	}
+	return s.memo.version + 2
+}
+
+// Is reports whether dependent is one of the pointers that stand for the run's node.
+func (r *Run) Is(dependent any) bool {
+	i, known := r.pass.byIdentity[dependent]
+	return known && i == r.index
+}
+
+// Read returns the name of another dependent, and its value if it has one. It interrupts
+// the function that is being called if the dependent is not one that this run may read.
+func (r *Run) Read(dependent any) (name string, value any, found bool) {
+	r.Lock()() // an abandoned function must not read a pass that has moved on
+	p := r.pass
+	i, known := p.byIdentity[dependent]
+	switch {
+	case !known:
+		r.Interrupt(report.Terminal("it reads a %T that is not part of workflow %q; was it copied after it was added?", dependent, p.Workflow))
+	case i == r.index:
+		r.Interrupt(report.Terminal("it reads itself; use Current for its own object"))
+	case r.mode != hooking && !r.node.Ancestors.Has(i):
+		r.Interrupt(report.Terminal("it reads %[1]s, which is not its ancestor; add dependsOn:%[1]q to %[2]s", p.nodes[i].Name, r.Name))
+	}
+
+	from := &p.steps[i]
+	forward := r.mode == converging || r.mode == holding
+	if forward {
+		r.noteRead(i)
+	}
+	switch {
+	case (forward || r.mode == hooking) && (from.off || from.State == report.Absent):
+	case (forward || r.mode == hooking) && from.Written:
+		value, found = from.memo.value, from.memo.provided
+	case forward:
+		// Only a path through an absent dependent, or an unordered pass, leads to one that is not written.
+		r.Interrupt(report.WaitForEvent("waiting to read %s: %s", from.Name, from.Reason))
+	default:
+		value, found = r.readByPeeking(i)
+	}
+	return from.Name, value, found
+}
+
+func (r *Run) noteRead(node int) {
+	defer r.Lock()()
+	if i := int32(node); !slices.Contains(r.memo.reads, i) { //nolint:gosec // a graph has far fewer nodes
+		r.memo.reads = append(r.memo.reads, i)
+	}
+}
+
+// readByPeeking looks at a dependent that this pass has not converged.
+func (r *Run) readByPeeking(node int) (value any, found bool) {
+	from := r.pass.peek(peek{node: node})
+	switchedOff, missing := r.pass.steps[node].switchedOff, from.run.missing
+	objects, isList := from.memo.value.([]client.Object)
+	unlock := r.Lock()
+	r.unsettled = true
+	r.missing = r.missing || missing && !from.Written && !switchedOff
+	r.sawEmpty = r.sawEmpty || (isList && len(objects) == 0 || missing && from.Written) && !switchedOff
+	unlock()
+	switch {
+	case from.Written:
+		return from.memo.value, from.memo.provided
+	case switchedOff && from.node.ReadOnly || r.mode == hooking:
+		// Its functions may rely on a part of the spec that is gone.
+	case from.State == report.Failed:
+		r.Interrupt(fmt.Errorf("reading %s: %s", from.Name, from.Reason))
+	case from.State == report.Waiting && !missing:
+		r.Interrupt(&report.Wait{Reason: "waiting to read " + from.Name + ": " + from.Reason})
+	}
+	return nil, false
+}
+
+// SeemsToExist reports whether the node's Inspect finds anything.
+func (p *Pass) SeemsToExist(node int) bool { return p.peek(peek{node: node}).Written }
+
+// peek is a look at a node out of its turn: at its value, or at whether it has surplus.
+type peek struct {
+	node    int
+	surplus bool
+}
+
+// peek takes each look at most once in a pass.
+func (p *Pass) peek(at peek) *job {
+	p.mu.Lock()
+	if p.peeks[at] == nil {
+		if p.peeks == nil {
+			p.peeks = map[peek]func() *job{}
+		}
+		j, method := new(job).init(p, at.node, peeking, p.memory.memos[at.node]), p.nodes[at.node].Inspect
+		if at.surplus {
+			method = j.node.FindSurplus
+		}
+		p.peeks[at] = sync.OnceValue(func() *job {
+			j.execute(method)
+			return j
+		})
+	}
+	once := p.peeks[at]
+	p.mu.Unlock()
+	return once()
+}

@@ -1,0 +1,118 @@
+package objects
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/report"
+)
+
+// Two dependents cannot have one object, and none is deleted that another wants.
+
+// claim is an object that one part has set out to write in this pass.
+type claim struct {
+	kind schema.GroupKind
+	key  client.ObjectKey
+}
+
+// contest is an object that a part wanted, but whose record names another.
+type contest struct {
+	wanter, holder int
+	key            client.ObjectKey
+}
+
+// want states all the names that the part wants, in order. Nil with named false says that they are not known.
+func (w *work) want(keys []client.ObjectKey, named bool) {
+	m := &w.memory
+	if !slices.Equal(keys, m.keys) {
+		m.items = nil
+	}
+	if m.keys, m.namedFor = keys, 0; named {
+		m.namedFor = w.primary.Fingerprint
+	}
+	w.publish()
+}
+
+func (w *work) publish() {
+	if !w.Peek {
+		w.pass.mu.Lock()
+		defer w.pass.mu.Unlock()
+		if kept := &w.pass.memory.parts[w.Part]; *kept == nil {
+			*kept = new(w.memory)
+		} else {
+			**kept = w.memory
+		}
+	}
+}
+
+func (w *work) wants(obj client.Object) bool {
+	return hasKey(w.memory.keys, client.ObjectKeyFromObject(obj))
+}
+
+func (w *work) unwanted() []client.Object { return slices.DeleteFunc(slices.Clone(w.own), w.wants) }
+
+// claim asks for an object that is not the part's yet. holder is the dependent
+// that its record names, if it has one.
+func (w *work) claim(key client.ObjectKey, holder string) error {
+	p, c := w.pass, claim{w.part.kind, key}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i, known := p.owned[ownerKey{holder, c.kind}]; known && i != w.Part && !p.releases(i, key) {
+		p.contests = append(p.contests, contest{w.Part, i, key})
+		if p.peers.Below(p.parts[i].Node, w.part.Node) {
+			return fmt.Errorf("dependent %s has it already, and waits for this one; rename one at a time", holder)
+		}
+		return fmt.Errorf("dependent %s has it already", holder)
+	}
+	if first, taken := p.claims[c]; taken && first != w.Part {
+		return fmt.Errorf("dependent %s wants it too", p.parts[first].Name)
+	}
+	if p.claims == nil {
+		p.claims = map[claim]int{}
+	}
+	p.claims[c] = w.Part
+	return nil
+}
+
+// releases reports whether a part is known not to want its object at key.
+// The caller holds the pass's lock, or all work is over.
+func (p *Pass) releases(part int, key client.ObjectKey) bool {
+	node, m := p.parts[part].Node, ptr.Deref(p.memory.parts[part], partMemory{})
+	return !p.peers.Frozen(node) && (p.peers.Off(node) || m.namedFor == p.primary.Fingerprint && !hasKey(m.keys, key))
+}
+
+// Yielded lists the nodes that were refused an object whose holder, which had not had its
+// turn yet, turned out not to want it. It gives a reason for each.
+func (p *Pass) Yielded() iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for _, c := range p.contests {
+			if p.releases(c.holder, c.key) && !yield(p.parts[c.wanter].Node, "taking "+c.key.Name+" over from "+p.parts[c.holder].Name) {
+				return
+			}
+		}
+	}
+}
+
+// wantedElsewhere reports whether a rival claims the object at key. It returns a Wait while one cannot yet say.
+func (w *work) wantedElsewhere(key client.ObjectKey) (wanted bool, err error) {
+	p := w.pass
+	for _, node := range w.Rivals {
+		for rival := p.firstPart[node]; rival < p.firstPart[node+1]; rival++ {
+			switch pt, m := &p.parts[rival], p.remembered(rival); {
+			case !pt.Owns || pt.kind != w.part.kind:
+			case hasKey(m.keys, key):
+				w.result.Unsettled = true
+				return true, nil
+			case err == nil && m.namedFor != p.primary.Fingerprint && len(p.indexed(nil, rival)) == 0:
+				w.result.Unsettled = true
+				err = report.WaitForEvent("kept until it is known whether %s wants it", pt.Name)
+			}
+		}
+	}
+	return false, err
+}

@@ -1,0 +1,184 @@
+// Package objects manages the Kubernetes objects of a primary, of any kinds: it takes ownership
+// of them, compares and writes them, judges their readiness, and removes them. A single object is
+// a set of one. It does what a [Request] asks, and knows nothing of edges or of why it is asked.
+package objects
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// Part is the objects of one kind that one node owns or watches. A node may have any number of parts.
+type Part struct {
+	Node int
+	// Name is the node's, which the records on its objects have.
+	Name string
+	// Prototype is an empty object of the kind.
+	Prototype client.Object
+	Source    *cluster.Source
+	Owns      bool
+	// Retired is true of the part that has the objects whose dependent has left the code.
+	Retired bool
+	// Guarded is true if the workflow has a say before any of its objects goes.
+	Guarded bool
+}
+
+// Settings is what an inventory needs besides its parts.
+type Settings struct {
+	Cluster cluster.Cluster
+	// Managers holds the workflow's name, then its previous field managers.
+	Managers    []string
+	PrimaryKind schema.GroupKind
+	// RetiredKinds and RetiredNames are what the author has given up.
+	RetiredKinds []client.Object
+	RetiredNames []string
+
+	Clock   clock.PassiveClock
+	Backoff func(attempt int) time.Duration
+	// Reapply gives the time until the next slow re-apply.
+	Reapply func() time.Duration
+}
+
+// Inventory knows which node has which kinds, for all the primaries of one workflow in one cluster.
+type Inventory struct {
+	Settings
+	parts        []part
+	firstPart    []int // by node, and one past the last
+	stores       []cluster.Store
+	owned        map[ownerKey]int           // the parts of dependents that own objects
+	owners       map[schema.GroupKind][]int // their nodes
+	retiredKinds map[schema.GroupKind]bool
+}
+
+type part struct {
+	Part
+	kind  schema.GroupKind
+	store int // -1 if another part has its objects
+}
+
+type ownerKey struct {
+	name string
+	kind schema.GroupKind
+}
+
+// NewInventory adds the kinds of the parts, which are in the order of their nodes, to the
+// cluster. It reports every type that the scheme lacks.
+func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error) {
+	inv := &Inventory{
+		Settings: settings, firstPart: make([]int, nodes+1), owned: map[ownerKey]int{},
+		owners: map[schema.GroupKind][]int{}, retiredKinds: map[schema.GroupKind]bool{},
+	}
+	scheme := inv.Cluster.Client().Scheme()
+	var errs []error
+	unknown := map[string]bool{} // the errors so far, which a retired part need not repeat
+	var wanted []cluster.Kind
+	retiredIn := map[schema.GroupKind]int{} // the store that holds each kind's retired objects
+	for i, declared := range parts {
+		gvk, err := kinds.Resolve(declared.Prototype, scheme)
+		p := part{Part: declared, kind: gvk.GroupKind(), store: -1}
+		_, twice := inv.owned[ownerKey{p.Name, p.kind}]
+		_, retiredAlready := retiredIn[p.kind]
+		switch {
+		case err != nil:
+			if !p.Retired || !unknown[err.Error()] {
+				errs = append(errs, fmt.Errorf("%s: %w", p.Name, err))
+			}
+			unknown[err.Error()] = true
+		case p.Owns && !p.Retired && twice:
+			errs = append(errs, fmt.Errorf("%s has two parts of the kind %s", p.Name, gvk.Kind))
+		case !p.Retired || !retiredAlready: // or else it is the same kind in another Go type
+			p.store = storeFor(&wanted, cluster.Kind{GVK: gvk, Prototype: p.Prototype, Source: p.Source})
+		}
+		if p.store >= 0 && p.Retired {
+			retiredIn[p.kind] = p.store
+		} else if p.store >= 0 && p.Owns {
+			inv.owned[ownerKey{p.Name, p.kind}], inv.owners[p.kind] = i, append(inv.owners[p.kind], p.Node)
+		}
+		if store := p.store; store >= 0 && p.Owns {
+			wanted[store].Locate = func(obj client.Object) (cluster.Slot, bool) {
+				return inv.locate(obj, gvk, store, store == retiredIn[gvk.GroupKind()])
+			}
+		}
+		p.Guarded = p.Guarded || p.kind == kinds.Definition
+		inv.parts = append(inv.parts, p)
+		inv.firstPart[p.Node+1]++
+	}
+	if errs != nil {
+		return nil, errors.Join(errs...)
+	}
+	for node := range nodes {
+		inv.firstPart[node+1] += inv.firstPart[node]
+	}
+	for _, prototype := range inv.RetiredKinds {
+		gvk, _ := kinds.Resolve(prototype, scheme) // its part has been resolved
+		inv.retiredKinds[gvk.GroupKind()] = true
+	}
+	for _, kind := range wanted {
+		inv.stores = append(inv.stores, inv.Cluster.Add(kind))
+	}
+	return inv, nil
+}
+
+// storeFor finds a kind among the wanted ones, or adds it.
+func storeFor(wanted *[]cluster.Kind, kind cluster.Kind) int {
+	i := slices.IndexFunc(*wanted, func(other cluster.Kind) bool {
+		return other.GVK == kind.GVK && other.Source == kind.Source && kinds.SameType(other.Prototype, kind.Prototype)
+	})
+	if i < 0 {
+		i, *wanted = len(*wanted), append(*wanted, kind)
+	}
+	return i
+}
+
+// locate finds the slot that an object's record names. Of the stores that see the object, only one has it.
+func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, store int, holdsRetired bool) (cluster.Slot, bool) {
+	record, recorded := stamp.Read(obj, gvk.Kind)
+	if !recorded || !slices.Contains(inv.Managers, record.Workflow) || record.Primary.GroupKind() != inv.PrimaryKind {
+		return cluster.Slot{}, recorded
+	}
+	switch i, known := inv.owned[ownerKey{record.Dependent, gvk.GroupKind()}]; {
+	case known && inv.parts[i].store == store:
+		return cluster.Slot{Primary: record.Primary.Key(), Dependent: inv.parts[i].Name}, true
+	case !known && holdsRetired:
+		return cluster.Slot{Primary: record.Primary.Key()}, true
+	}
+	return cluster.Slot{}, true
+}
+
+// PartsOf returns the range of a node's parts.
+func (inv *Inventory) PartsOf(node int) (first, end int) {
+	return inv.firstPart[node], inv.firstPart[node+1]
+}
+
+// Rivals lists the nodes that own a kind that this one owns.
+func (inv *Inventory) Rivals(node int) (rivals []int) {
+	for _, p := range inv.parts[inv.firstPart[node]:inv.firstPart[node+1]] {
+		if p.Owns {
+			rivals = append(rivals, inv.owners[p.kind]...)
+		}
+	}
+	return rivals
+}
+
+// IsRetired reports whether the author has given up a dependent, or its group, by name.
+func (inv *Inventory) IsRetired(dependent string) bool {
+	return slices.ContainsFunc(inv.RetiredNames, func(name string) bool { return strings.HasPrefix(dependent+".", name+".") })
+}
+
+// Forget drops what the stores keep for a primary that has gone.
+func (inv *Inventory) Forget(primary client.ObjectKey) {
+	for _, store := range inv.stores {
+		store.Forget(primary)
+	}
+}

@@ -1,0 +1,74 @@
+package objects
+
+import (
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/matcher"
+)
+
+// item is what is known of one object. All but the first three last to the next pass.
+type item struct {
+	ours    bool // it is among the part's own objects, and may be written
+	proven  bool // it may be deleted too
+	written bool // it is what this run wants
+
+	ready    bool // the version seen passes the default readiness
+	foreign  bool
+	onRecord bool            // the Job that the last run wanted has ended
+	tried    bool            // a create failed, and may have been taken all the same
+	uid      uint64          // hash of the UID of the object that was ours; 0 if there was none
+	seen     uint64          // hash of the version last written or matched
+	matched  uint64          // that, and the desired object it was matched against
+	given    uint64          // that, and the desired object as Desired gave it
+	settled  uint64          // the fingerprint of that desired object alone
+	expires  int64           // the Unix time at which a Job that has ended will go
+	record   *matcher.Record // stands in for annotations that do not survive
+	fight    *fight
+	former   client.Object // what Recreate is deleting, until its replacement exists
+}
+
+// items holds a run's items.
+type items struct {
+	keys       []client.ObjectKey // those that the work wanted last time, in order
+	remembered []item             // by keys
+	others     map[client.ObjectKey]*item
+}
+
+func recall(last partMemory) items {
+	all := items{keys: last.keys[:len(last.items)], remembered: slices.Clone(last.items)}
+	for i := range all.remembered {
+		all.remembered[i].ours, all.remembered[i].written = false, false
+	}
+	return all
+}
+
+func (all *items) item(key client.ObjectKey) *item {
+	if i, found := slices.BinarySearchFunc(all.keys, key, kinds.CompareKeys); found {
+		return &all.remembered[i]
+	}
+	if all.others == nil {
+		all.others = map[client.ObjectKey]*item{}
+	}
+	if all.others[key] == nil {
+		all.others[key] = &item{}
+	}
+	return all.others[key]
+}
+
+// remember keeps the items, in the order of the part's keys.
+func (w *work) remember() {
+	m := &w.memory
+	if m.items = w.remembered; !slices.Equal(w.keys, m.keys) {
+		m.items = make([]item, len(m.keys))
+		for i, key := range m.keys {
+			m.items[i] = *w.item(key)
+		}
+	}
+	w.publish()
+}
+
+// own notes that the object is the part's to write.
+func (it *item) own(proven bool) { it.ours, it.proven = true, proven }

@@ -1,0 +1,189 @@
+package objects
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// This file has the reasons for which an object that no dependent wants stays all the same.
+
+var (
+	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+	claimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+)
+
+// protectAll takes the owner reference off objects whose end the garbage collector must not
+// decide, and records Retain. It leaves their content alone, and never calls Desired.
+func (w *work) protectAll() (err error) {
+	if w.pass.storeErr(w.Part) != nil {
+		return nil // its turn says so
+	}
+	if w.retained, w.retainStated, err = w.Retained(); err != nil {
+		// The reference can go whatever the answer would have been.
+		w.retained, w.retainStated = false, false
+	}
+	errs := []error{err}
+	for _, obj := range slices.Clone(w.own) {
+		err := w.persist(obj, w.protect)
+		errs = append(errs, w.about(client.ObjectKeyFromObject(obj), err))
+	}
+	w.reportLeft()
+	return report.Summarize(errs)
+}
+
+func (w *work) protect(obj client.Object) error {
+	key := client.ObjectKeyFromObject(obj)
+	record, _ := stamp.Read(obj, w.kind)
+	if why := w.notRetired(obj, record); why != "" && !record.Retain && obj.GetDeletionTimestamp() == nil {
+		w.leave(key, why)
+	}
+	exposed := !w.pass.collected(w.Part, key.Namespace) && w.owner.Primary.Collectable(obj)
+	if unrecorded := w.retained && !record.Retain && !w.Held; !exposed && !unrecorded {
+		return nil
+	}
+	obj, ownership, record, err := w.prove(obj)
+	if err != nil || ownership != stamp.Proven {
+		return err
+	}
+	if err := w.primary.Finalize(); err != nil {
+		return err
+	}
+	return w.release(obj, record, w.retained || record.Retain)
+}
+
+// release leaves an object with a record and no owner reference.
+func (w *work) release(obj client.Object, record stamp.Record, retain bool) error {
+	key := client.ObjectKeyFromObject(obj)
+	if record.Dependent == "" {
+		record.Dependent = w.part.Name
+	}
+	marks := w.owner.Marks(record.Dependent, w.kind, key, retain, false)
+	obj, err := w.edit(obj, func(next client.Object) bool { return marks.Put(next) })
+	if err == nil {
+		w.setOwn(key, obj)
+	}
+	return err
+}
+
+// sheltersRetained reports whether obj is a Namespace with a retained object in it.
+func (w *work) sheltersRetained(obj client.Object) bool {
+	if w.store.GVK().GroupKind() != namespaceKind {
+		return false
+	}
+	for part := range w.pass.parts {
+		for _, inside := range w.pass.indexed(nil, part) {
+			if record, _ := w.pass.recordOf(part, inside); record.Retain && inside.GetNamespace() == obj.GetName() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// notRetired says why an object stays although its dependent has left the code, if it does. This
+// build may be a rollback, and what cannot be made again goes only when the author says so.
+func (w *work) notRetired(obj client.Object, record stamp.Record) string {
+	if !w.part.Retired || w.primary.Deleting || w.pass.retiredKinds[w.part.kind] || w.pass.IsRetired(record.Dependent) {
+		return ""
+	}
+	if kind := w.store.GVK().GroupKind(); kind != namespaceKind && kind != claimKind && kind != kinds.Definition && !w.wasCreatedOnce(record.Dependent, obj) {
+		return ""
+	}
+	return fmt.Sprintf("it is kept, because it cannot be made again and this build has no dependent %q; to delete it, name that in RetiredDependents", record.Dependent)
+}
+
+// inUse says why a CRD must stay, if it must: all the objects of its kind would go with it.
+func (w *work) inUse(crd client.Object) (why string, _ error) {
+	if w.store.GVK().GroupKind() != kinds.Definition || w.retainStated {
+		return "", nil
+	}
+	other, err := w.firstOther(crd)
+	switch {
+	case err == nil && other == "":
+		return "", nil
+	case err == nil:
+		return fmt.Sprintf("it is kept, because %s would go with it; to delete it all the same, set Retain to false", other), nil
+	case !apierrors.IsForbidden(err) && w.Retries < 2:
+		return "", fmt.Errorf("listing its objects: %w", err) // the trouble may pass
+	}
+	return fmt.Sprintf("it is kept, because its objects cannot be listed: %v", err), nil
+}
+
+// firstOther names an object of a CRD's kind that is not the primary's to delete.
+func (w *work) firstOther(crd client.Object) (string, error) {
+	fields, err := content.Unstructured(crd)
+	if err != nil {
+		return "", err
+	}
+	var gvk schema.GroupVersionKind
+	gvk.Group, _, _ = unstructured.NestedString(fields, "spec", "group")
+	gvk.Kind, _, _ = unstructured.NestedString(fields, "spec", "names", "kind")
+	versions, _, _ := unstructured.NestedSlice(fields, "spec", "versions")
+	for _, v := range versions {
+		// The stored version needs no conversion.
+		if v, _ := v.(map[string]any); v["served"] == true && (gvk.Version == "" || v["storage"] == true) {
+			gvk.Version, _ = v["name"].(string)
+		}
+	}
+	if gvk.Version == "" {
+		return "", errors.New("none of its versions is served")
+	}
+	for next := ""; ; {
+		page := &unstructured.UnstructuredList{}
+		page.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
+		if err := w.pass.Cluster.Live().List(w.pass.ctx, page, client.Limit(100), client.Continue(next)); err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			if obj := &page.Items[i]; !w.mayGoWithItsKind(obj, gvk.Kind) {
+				return kinds.Describe(gvk.Kind, client.ObjectKeyFromObject(obj)), nil
+			}
+		}
+		if next = page.GetContinue(); next == "" {
+			return "", nil
+		}
+	}
+}
+
+func (w *work) mayGoWithItsKind(obj client.Object, kind string) bool {
+	ownership, record := w.owner.Ownership(obj, kind)
+	return ownership == stamp.Proven && !record.Retain
+}
+
+// leave notes an object that stays, for a warning.
+func (w *work) leave(key client.ObjectKey, why string) {
+	w.left = append(w.left, w.about(key, errors.New(why)))
+}
+
+func (w *work) reportLeft() {
+	if err := report.Summarize(w.left); err != nil {
+		w.result.Left = err.Error()
+	}
+}
+
+// ownRecord makes our field manager an owner of the record on an object that is never applied.
+// After a restore only the tool's is, and the object could then never be proved ours.
+func (w *work) ownRecord(obj client.Object) bool {
+	if ownership, _ := w.owner.Ownership(obj, w.kind); ownership != stamp.Inherited || w.owner.Primary.UID == "" || len(obj.GetManagedFields()) == 0 {
+		return false
+	}
+	fields := &metav1.FieldsV1{}
+	fields.SetRawBytes([]byte(`{"f:metadata":{"f:annotations":{"f:` + stamp.RecordAnnotation + `":{}}}}`))
+	obj.SetManagedFields(append(obj.GetManagedFields(), metav1.ManagedFieldsEntry{
+		Manager: w.owner.Workflow(), Operation: metav1.ManagedFieldsOperationUpdate,
+		APIVersion: w.store.GVK().GroupVersion().String(), FieldsType: "FieldsV1", FieldsV1: fields,
+	}))
+	return true
+}

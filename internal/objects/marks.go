@@ -1,0 +1,92 @@
+package objects
+
+import (
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/apply"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// These are the questions that the owner references on all of a primary's objects answer.
+
+// collected reports whether the garbage collector may decide the end of a part's objects in a namespace.
+func (p *Pass) collected(part int, namespace string) bool {
+	home := p.primary.Owner.Primary.Namespace
+	return (home == "" || home == namespace) && !p.parts[part].Guarded
+}
+
+func (p *Pass) collectable(obj client.Object) bool { return p.primary.Owner.Primary.Collectable(obj) }
+
+// recordOf returns the record on an object, and whether it names this very primary.
+func (p *Pass) recordOf(part int, obj client.Object) (stamp.Record, bool) {
+	record, recorded := stamp.Read(obj, p.parts[part].kind.Kind)
+	return record, recorded && record.Primary.UID == p.primary.Owner.Primary.UID
+}
+
+// NeedFinalizer reports whether some object exists that the garbage collector will not, or must not, take.
+func (p *Pass) NeedFinalizer() bool {
+	for part := range p.parts {
+		pt, v := &p.parts[part], &p.views[part]
+		p.look(v, part)
+		for _, obj := range v.own {
+			if pt.Retired && !pt.Guarded && p.collectable(obj) || !pt.Retired && p.collected(part, obj.GetNamespace()) {
+				continue
+			}
+			if record, ours := p.recordOf(part, obj); ours && (!pt.Retired || !record.Retain) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Exposed reports whether a node has objects that may need [Protect], and whether
+// one has an owner reference that it must not have. It takes a new view of them.
+func (p *Pass) Exposed(node int) (maybe, urgently bool) {
+	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
+		if pt, v := &p.parts[part], &p.views[part]; pt.Owns && (pt.Guarded || pt.Retired) && p.storeErr(part) == nil {
+			p.look(v, part)
+			maybe, urgently = maybe || len(v.own) > 0, urgently || slices.ContainsFunc(v.own, p.collectable)
+		}
+	}
+	return maybe, urgently
+}
+
+// LookOrphaned recognises a deletion with --cascade=orphan that no operator saw, by its one trace: no
+// object has the owner reference that this build gives it. But an earlier build may have given none,
+// which a digest can tell. If none can, it is safer to leave things behind than to delete them.
+// It fails if a kind that cannot be read might have told.
+func (p *Pass) LookOrphaned() (bool, error) {
+	for part := range p.parts {
+		if slices.ContainsFunc(p.views[part].own, p.collectable) {
+			return false, nil
+		}
+	}
+	var bare, bareFromTheStart bool
+	for part := range p.parts {
+		for _, obj := range p.views[part].own {
+			record, ours := p.recordOf(part, obj)
+			if p.parts[part].Retired || !p.collected(part, obj.GetNamespace()) || !ours || record.Retain {
+				continue
+			}
+			store := p.stores[p.parts[part].store]
+			if bare = true; len(obj.GetManagedFields()) == 0 {
+				if obj, _ = store.Whole(p.ctx, obj); obj == nil {
+					continue
+				}
+			}
+			if apply.WasAppliedWith(obj, store.GVK(), record.Workflow, p.primary.Owner.Reference()) {
+				return true, nil
+			}
+			bareFromTheStart = bareFromTheStart || apply.WasAppliedWith(obj, store.GVK(), record.Workflow)
+		}
+	}
+	if bare && !bareFromTheStart || p.Complete() {
+		return bare && !bareFromTheStart, nil
+	}
+	cause := p.storeErrs[slices.IndexFunc(p.storeErrs, isUnreadable)]
+	return false, fmt.Errorf("it stays until the primary's objects show whether they are orphaned: %w", cause)
+}

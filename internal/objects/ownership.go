@@ -1,0 +1,182 @@
+package objects
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// prove judges whose obj is. If the cache has stripped the proof, it reads the
+// object live and returns that, which may be nil.
+func (w *work) prove(obj client.Object) (client.Object, stamp.Ownership, stamp.Record, error) {
+	ownership, record := w.owner.Ownership(obj, w.kind)
+	if ownership != stamp.Unproven {
+		return obj, ownership, record, nil
+	}
+	whole, err := w.store.Whole(w.pass.ctx, obj)
+	if whole == nil {
+		return nil, stamp.Unclaimed, record, err
+	}
+	if whole.GetResourceVersion() != obj.GetResourceVersion() {
+		w.saw()
+	}
+	obj = whole
+	ownership, record = w.owner.Ownership(obj, w.kind)
+	if ownership == stamp.Unproven {
+		// The server itself tracks no fields here, so the record is all there is.
+		ownership = w.owner.ByRecord(record)
+	}
+	return obj, ownership, record, nil
+}
+
+// proveOwn finds out which of the objects that name this dependent it may write.
+func (w *work) proveOwn() error {
+	for _, obj := range slices.Clone(w.own) {
+		key := client.ObjectKeyFromObject(obj)
+		// The store has read its record already, so an owner reference settles it.
+		if w.owner.Controls(obj) || w.wroteBefore(obj) {
+			w.item(key).own(true)
+			continue
+		}
+		obj, ownership, _, err := w.prove(obj)
+		if err != nil {
+			return w.about(key, err)
+		}
+		w.setOwn(key, obj)
+		if ownership >= stamp.Inherited {
+			w.item(key).own(ownership == stamp.Proven)
+		}
+	}
+	return nil
+}
+
+// wroteBefore reports whether obj is the very object that an earlier pass
+// wrote, and nobody else has claimed it. Our marks on it may have been stripped.
+func (w *work) wroteBefore(obj client.Object) bool {
+	if obj.GetUID() == "" || w.item(client.ObjectKeyFromObject(obj)).uid != hashUID(obj) {
+		return false
+	}
+	ownership, _ := w.owner.Ownership(obj, w.kind)
+	return ownership == stamp.Unproven || ownership == stamp.Unclaimed || ownership == stamp.Inherited
+}
+
+func hashUID(obj client.Object) uint64 { return content.HashText(string(obj.GetUID())) }
+
+// acquire makes an existing object the part's own, or says whose it is.
+func (w *work) acquire(key client.ObjectKey, live client.Object) error {
+	known := w.wroteBefore(live)
+	live, ownership, record, err := w.prove(live)
+	switch {
+	case err != nil:
+		return err
+	case live == nil:
+		return w.readAgain(key)
+	case known:
+		ownership = stamp.Proven
+	}
+	if ownership < stamp.Inherited {
+		if live, err = w.adopt(live, ownership, record); err != nil {
+			w.item(key).foreign = true
+			w.obstacles = append(w.obstacles, cluster.Target{Namespace: key.Namespace, Name: key.Name})
+			return err
+		}
+		record.Dependent = ""
+	}
+	if err := w.claim(key, record.Dependent); err != nil {
+		return err
+	}
+	w.item(key).foreign = false
+	w.item(key).own(ownership == stamp.Proven)
+	w.setOwn(key, live)
+	return nil
+}
+
+// adopt returns the object if the dependent may take it over.
+func (w *work) adopt(live client.Object, ownership stamp.Ownership, record stamp.Record) (client.Object, error) {
+	ref := metav1.GetControllerOf(live)
+	switch ownership {
+	case stamp.Predecessor:
+		return nil, &report.Wait{Reason: fmt.Sprintf("it belongs to an earlier %s of the same name, and has not been collected yet", ref.Kind)}
+	case stamp.OtherWorkflow:
+		return nil, fmt.Errorf("it exists and belongs to workflow %q", record.Workflow)
+	case stamp.Recorded:
+		if gone, err := w.ownerGone(record.Primary.GroupKind().WithVersion(""), record.Primary.Key(), ""); !gone {
+			return nil, refusal(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
+		}
+	case stamp.Controlled:
+		key := client.ObjectKey{Namespace: live.GetNamespace(), Name: ref.Name}
+		if gone, err := w.ownerGone(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), key, ref.UID); !gone {
+			return nil, refusal(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
+		}
+		return w.edit(live, func(next client.Object) bool {
+			next.SetOwnerReferences(slices.DeleteFunc(next.GetOwnerReferences(), func(other metav1.OwnerReference) bool {
+				return other.UID == ref.UID
+			}))
+			return true
+		})
+	default:
+		if original := stamp.CopiedFrom(live, w.kind); original != "" && !w.Adopt {
+			return nil, fmt.Errorf("it exists and is not ours: it is a copy of %s; set Adopt to use it", original)
+		} else if !w.Adopt {
+			return nil, fmt.Errorf("it exists and is not ours%s; remove it, or set Adopt", writersOf(live))
+		}
+	}
+	return live, nil
+}
+
+func refusal(err error, whose string) error {
+	if err != nil {
+		return fmt.Errorf("%s, which cannot be read: %w", whose, err)
+	}
+	return fmt.Errorf("%s", whose)
+}
+
+// writersOf names the managers of an object that nobody controls.
+func writersOf(obj client.Object) string {
+	var managers []string
+	for _, entry := range obj.GetManagedFields() {
+		if entry.Subresource == "" {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	if managers == nil {
+		return ""
+	}
+	slices.Sort(managers)
+	return " (written by " + strings.Join(slices.Compact(managers), ", ") + ")"
+}
+
+// ownerGone reports whether adoption is allowed and the API server says that the
+// owner no longer exists. An empty uid stands for any owner of that name.
+func (w *work) ownerGone(gvk schema.GroupVersionKind, key client.ObjectKey, uid types.UID) (bool, error) {
+	if !w.Adopt {
+		return false, nil
+	}
+	mapping, err := w.pass.Cluster.Client().RESTMapper().RESTMapping(gvk.GroupKind())
+	if err != nil {
+		return false, err
+	}
+	if mapping.Scope.Name() != meta.RESTScopeNameNamespace {
+		key.Namespace = ""
+	}
+	owner := &metav1.PartialObjectMetadata{}
+	owner.SetGroupVersionKind(mapping.GroupVersionKind)
+	if err = w.pass.Cluster.Live().Get(w.pass.ctx, key, owner); err != nil {
+		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
+	}
+	return uid != "" && owner.UID != uid, nil
+}

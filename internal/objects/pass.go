@@ -1,0 +1,216 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/secret"
+)
+
+// Memory is what one pass over a primary's objects leaves for the next.
+type Memory struct {
+	mu      sync.Mutex              // an abandoned function may use it while a later pass does
+	parts   []*partMemory           // nil for one that has had no work, as retired ones seldom have
+	secrets map[int][]client.Object // those that each part last saw, of the ones it only watches
+}
+
+// partMemory is a part's last work. Its slices are replaced, and never changed.
+type partMemory struct {
+	keys      []client.ObjectKey // the names that it wants, in order
+	items     []item             // by keys, or nil
+	namedFor  uint64             // the primary's fingerprint, if its last work computed keys
+	reapplyAt int64              // the Unix time in nanoseconds of the next slow re-apply, or 0
+}
+
+// Peers is what one node's objects must know of the other nodes.
+type Peers interface {
+	// Off reports whether a node wants nothing.
+	Off(node int) bool
+	// Frozen reports whether a node must keep what it has.
+	Frozen(node int) bool
+	// Below reports whether node waits for ancestor.
+	Below(node, ancestor int) bool
+}
+
+// Pass is the objects of one primary in one pass.
+type Pass struct {
+	*Inventory
+	ctx       context.Context
+	primary   *primary.Session
+	peers     Peers
+	views     []view  // by part
+	storeErrs []error // by store; nil if all are fine
+
+	mu       *sync.Mutex // the memory's, which guards the rest too
+	memory   *Memory
+	claims   map[claim]int
+	contests []contest
+	secrets  []client.Object
+}
+
+// view is a part's objects as the pass has seen or written them. Only the part's own work changes it.
+type view struct {
+	own    []client.Object // by namespace and name
+	one    [1]client.Object
+	hash   uint64
+	seenAt primary.Moment
+}
+
+// Begin makes p a pass over the objects of the session's primary.
+func (inv *Inventory) Begin(ctx context.Context, p *Pass, m *Memory, session *primary.Session, peers Peers) {
+	if m.parts == nil {
+		m.parts = make([]*partMemory, len(inv.parts))
+	}
+	p.mu = &m.mu
+	p.Inventory, p.ctx, p.primary, p.peers, p.memory, p.views = inv, ctx, session, peers, m, make([]view, len(inv.parts))
+}
+
+// Sync readies the stores. With load set it lists the primary's objects live, whatever a cache has.
+func (p *Pass) Sync(load bool) {
+	for i, store := range p.stores {
+		err := store.Sync(p.ctx, p.primary.Owner.Primary)
+		if err == nil && load {
+			err = store.Load(p.ctx, p.primary.Owner.Primary)
+		}
+		if err != nil && p.storeErrs == nil {
+			p.storeErrs = make([]error, len(p.stores))
+		}
+		if err != nil {
+			p.storeErrs[i] = err
+		}
+	}
+}
+
+// Complete reports whether every kind that is served could be read.
+func (p *Pass) Complete() bool { return !slices.ContainsFunc(p.storeErrs, isUnreadable) }
+
+func isUnreadable(err error) bool { return err != nil && !errors.Is(err, cluster.ErrNotServed) }
+
+func (p *Pass) storeErr(part int) error {
+	if store := p.parts[part].store; store >= 0 && p.storeErrs != nil {
+		return p.storeErrs[store]
+	}
+	return nil
+}
+
+func (p *Pass) slot(part int) cluster.Slot {
+	slot := cluster.Slot{Primary: p.primary.Owner.Primary.Key()}
+	if !p.parts[part].Retired {
+		slot.Dependent = p.parts[part].Name
+	}
+	return slot
+}
+
+// indexed appends the objects that the stores now have for a part.
+func (p *Pass) indexed(into []client.Object, part int) []client.Object {
+	if pt := &p.parts[part]; pt.Owns && pt.store >= 0 {
+		return p.stores[pt.store].Owned(into, p.slot(part))
+	}
+	return into
+}
+
+// Look takes a new view of a node's objects.
+func (p *Pass) Look(node int) {
+	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
+		p.look(&p.views[part], part)
+	}
+}
+
+func (p *Pass) look(v *view, part int) {
+	v.own = p.indexed(v.one[:0], part)
+	if hash := content.HashVersions(0, v.own...); hash != v.hash {
+		v.hash, v.seenAt = hash, p.primary.Now()
+	}
+}
+
+// Sum sums up the view of a node's objects. unavailable is true if one of its kinds cannot be used now.
+func (p *Pass) Sum(node int) (hash uint64, count int, unavailable bool) {
+	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
+		err := p.storeErr(part)
+		if pt := &p.parts[part]; pt.Retired && err != nil {
+			// A kind that dependents own has them to report its error.
+			return 0, 0, isUnreadable(err) && len(p.owners[pt.kind]) == 0
+		}
+		hash, count, unavailable = hash+p.views[part].hash, count+len(p.views[part].own), unavailable || err != nil
+	}
+	return hash, count, unavailable
+}
+
+// NotServed reports whether a node has kinds, and the cluster serves none of them.
+func (p *Pass) NotServed(node int) bool {
+	first, end := p.PartsOf(node)
+	for part := first; part < end; part++ {
+		if !errors.Is(p.storeErr(part), cluster.ErrNotServed) {
+			return false
+		}
+	}
+	return first < end
+}
+
+// SeenAt returns when the view of a node's objects last changed.
+func (p *Pass) SeenAt(node int) (at primary.Moment) {
+	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
+		at = max(at, p.views[part].seenAt)
+	}
+	return at
+}
+
+func (p *Pass) remembered(part int) partMemory {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return ptr.Deref(p.memory.parts[part], partMemory{})
+}
+
+// Wanted returns the objects that a part has judged and wants.
+func (p *Pass) Wanted(part int) []client.Object {
+	objects := among(p.views[part].own, p.remembered(part).keys)
+	p.noteSecrets(objects...)
+	return objects
+}
+
+func among(objects []client.Object, keys []client.ObjectKey) []client.Object {
+	return slices.DeleteFunc(slices.Clone(objects), func(obj client.Object) bool { return !hasKey(keys, client.ObjectKeyFromObject(obj)) })
+}
+
+func hasKey(keys []client.ObjectKey, key client.ObjectKey) bool {
+	_, found := slices.BinarySearchFunc(keys, key, kinds.CompareKeys)
+	return found
+}
+
+func (p *Pass) now() time.Time { return p.Clock.Now() }
+
+func (p *Pass) noteSecrets(objects ...client.Object) {
+	if len(objects) == 0 || !secret.Is(objects[0]) {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.secrets = append(p.secrets, objects...)
+}
+
+// Hide takes out of a text the values of every Secret that the primary's dependents own, refer to
+// or want. Authors' errors and the API server's both quote values.
+func (p *Pass) Hide(text string) string {
+	p.mu.Lock()
+	secrets := slices.Clone(p.secrets)
+	for _, watched := range p.memory.secrets {
+		secrets = append(secrets, watched...)
+	}
+	p.mu.Unlock()
+	for part := range p.parts {
+		if p.parts[part].kind == secret.Kind {
+			secrets = p.indexed(secrets, part)
+		}
+	}
+	return secret.Hider(secret.Values(secrets...)).Replace(text)
+}

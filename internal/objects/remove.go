@@ -1,0 +1,152 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// removeAll removes all the part's objects. It never calls Desired.
+func (w *work) removeAll() error {
+	if errors.Is(w.pass.storeErr(w.Part), cluster.ErrNotServed) {
+		return nil
+	} else if err := w.open(); err != nil {
+		return err
+	}
+	w.store.Follow(w.pass.slot(w.Part))
+	for _, key := range w.memory.keys {
+		// It may have left a narrowed cache, with its label.
+		if w.primary.Deleting && w.ownAt(key) == nil && w.item(key).uid != 0 {
+			live, err := w.store.Read(w.pass.ctx, key)
+			if err != nil {
+				return w.about(key, err)
+			}
+			w.setOwn(key, live)
+		}
+	}
+	w.memory.reapplyAt = 0
+	w.want(nil, true)
+	if err := w.removeUnwanted(); err != nil || !w.irreplaceable() && !w.recordsJobs() || len(w.own) > 0 || w.primary.Deleting {
+		return err
+	}
+	return w.State.Save(history{})
+}
+
+// prune removes the objects that Desired no longer returns.
+func (w *work) prune() error {
+	if w.memory.namedFor != w.primary.Fingerprint {
+		return nil // it is another part of the node that has leftovers
+	} else if err := w.open(); err != nil {
+		return err
+	}
+	return w.removeUnwanted()
+}
+
+func (w *work) removeUnwanted() (err error) {
+	unwanted := w.unwanted()
+	if len(unwanted) == 0 {
+		return nil
+	}
+	if w.retained, w.retainStated, err = w.Retained(); err != nil {
+		return err
+	}
+	errs := make([]error, len(unwanted))
+	for i, obj := range unwanted {
+		errs[i] = w.about(client.ObjectKeyFromObject(obj), w.remove(obj, metav1.DeletePropagationBackground))
+		if errs[i] != nil && w.primary.Stopped() != nil {
+			return w.primary.Stopped()
+		}
+	}
+	w.reportLeft()
+	return report.Summarize(errs)
+}
+
+// remove is the only place where an object is deleted. It returns nil when the
+// object is gone, or is to stay.
+func (w *work) remove(obj client.Object, propagation metav1.DeletionPropagation) error {
+	return w.persist(obj, func(obj client.Object) error { return w.tryRemove(obj, propagation) })
+}
+
+// tryRemove returns errAgain after it has read the object again.
+func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropagation) error {
+	key := client.ObjectKeyFromObject(cached)
+	obj, ownership, record, err := w.prove(cached)
+	switch {
+	case err != nil:
+		return err
+	case obj == nil || obj.GetUID() != cached.GetUID():
+		return w.readAgain(key)
+	case ownership == stamp.Inherited && w.owner.Primary.UID == "":
+		return errors.New("it is kept, because the primary has no UID to prove that it is ours")
+	case ownership != stamp.Proven:
+		return nil
+	case obj.GetDeletionTimestamp() != nil:
+		if w.retained {
+			return nil // someone else's deletion is not ours to wait for
+		}
+		return terminating(obj)
+	}
+
+	if w.retained || !w.retainStated && record.Retain || w.sheltersRetained(obj) {
+		if err = w.release(obj, record, true); err == nil {
+			w.result.Retained = true
+		}
+		return err
+	}
+	if w.notRetired(obj, record) != "" {
+		return nil // Protect says so
+	}
+	if wanted, err := w.wantedElsewhere(key); wanted || err != nil {
+		return err
+	}
+	if w.BeforeRemove != nil {
+		if err := w.BeforeRemove(obj); err != nil {
+			return err
+		}
+	}
+	if why, err := w.inUse(obj); err != nil {
+		return err
+	} else if why != "" {
+		w.leave(key, why)
+		return w.release(obj, record, false)
+	}
+
+	if err := w.confirm(); err != nil {
+		return err
+	}
+	if err := w.forgetCreated(key); err != nil {
+		return err
+	}
+
+	// The version too: whatever made the object ours, and free to go, may have changed.
+	uid, version := obj.GetUID(), obj.GetResourceVersion()
+	err = w.send(key, func(ctx context.Context) (client.Object, error) {
+		target := w.store.New()
+		target.SetNamespace(key.Namespace)
+		target.SetName(key.Name)
+		return nil, w.pass.Cluster.Client().Delete(ctx, target,
+			client.Preconditions{UID: &uid, ResourceVersion: &version}, client.PropagationPolicy(propagation))
+	})
+	if err == nil {
+		w.did(report.Deleted, key, "")
+	} else if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		return w.hide(err)
+	}
+	return w.readAgain(key) // accepted is not gone
+}
+
+func terminating(obj client.Object) error {
+	reason := "it is terminating"
+	if finalizers := obj.GetFinalizers(); len(finalizers) > 0 {
+		reason += ", held by " + strings.Join(finalizers, ", ")
+	}
+	return report.WaitForEvent("%s", reason)
+}

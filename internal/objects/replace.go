@@ -1,0 +1,96 @@
+package objects
+
+import (
+	"errors"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/matcher"
+)
+
+var statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+
+// replace deletes an object whose change cannot be made in place. That counts as a write in a fight.
+func (w *work) replace(t *want, live client.Object, why cause) error {
+	if w.retained {
+		return errors.New("the change cannot be made in place, and Retain forbids replacing it; revert it")
+	}
+	// A replacement can set off a watch of the author's, so that is no excuse here.
+	if w.desire.SameKnownCause {
+		why = cause{unstable: true}
+	}
+	if err := w.avoidFight(t.key, why); err != nil {
+		return err
+	}
+	propagation := metav1.DeletePropagationBackground
+	if w.store.GVK().GroupKind() == statefulSet {
+		propagation = metav1.DeletePropagationOrphan // its pods and claims go on, under the new one
+		if err := checkSelector(t.content, live); err != nil {
+			return err
+		}
+	}
+	it := w.item(t.key)
+	it.former = live // already, since the answer to the delete may be lost
+	deletions := len(w.result.Changes)
+	err := w.remove(live, propagation)
+	if len(w.result.Changes) > deletions {
+		w.result.Changes[len(w.result.Changes)-1].Recreate = true
+		w.count(t.key, why.seenIn(live, t.content, content.FirstUnmet))
+		*it = item{former: live, fight: it.fight}
+	}
+	if err != nil {
+		return err
+	}
+	if kept := w.ownAt(t.key); kept != nil && kept.GetUID() == live.GetUID() {
+		return errors.New("the change cannot be made in place, and the object must be kept; revert it")
+	}
+	it.ours = false
+	return errAgain
+}
+
+// checkSelector refuses a new StatefulSet that may not take up the old one's pods. They
+// would be left with no owner, holding the names that it needs for its own.
+func checkSelector(desired, live client.Object) error {
+	var next, old appsv1.StatefulSet
+	for from, to := range map[client.Object]*appsv1.StatefulSet{desired: &next, live: &old} {
+		fields, err := content.Unstructured(from)
+		if err == nil {
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, to)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	selector, err := metav1.LabelSelectorAsSelector(next.Spec.Selector)
+	was, wasErr := metav1.LabelSelectorAsSelector(old.Spec.Selector)
+	switch status := old.Status; {
+	case err != nil || wasErr != nil:
+		return errors.Join(err, wasErr)
+	case selector.String() == was.String(), status.Replicas == 0 && old.Spec.Replicas != nil && *old.Spec.Replicas == 0:
+		return nil
+	case !selector.Matches(labels.Set(old.Spec.Template.Labels)):
+		return errors.New("spec.selector cannot change to one that its pods do not match; revert it, or first give them the new labels or scale it to zero")
+	case status.UpdatedReplicas < status.Replicas || status.Replicas > 0 && status.ObservedGeneration < old.Generation:
+		return errors.New("spec.selector cannot change while some of its pods have an older template")
+	}
+	return nil
+}
+
+// succeeding gives a replacement the initial-only fields of the object that it replaces.
+func (w *work) succeeding(desired *matcher.Desired, former client.Object) (*matcher.Desired, error) {
+	if former == nil || len(w.desire.InitialOnly) == 0 {
+		return desired, nil
+	}
+	fields, err := desired.Object(former)
+	if err != nil {
+		return nil, err
+	}
+	fields.SetResourceVersion("")
+	return matcher.New(fields, w.desire.InitialOnly...)
+}

@@ -1,0 +1,217 @@
+package objects
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// MaxObjects bounds one part's objects for one primary.
+const MaxObjects = 10_000
+
+// Policy says how a part's objects are treated. Package dependent documents the fields.
+type Policy struct {
+	Single, Adopt, Recreate, CreateOnce, Regenerate bool
+}
+
+// Request is all that work on one part goes by. Its functions call the author's, and have been guarded.
+type Request struct {
+	Part int
+	Policy
+	// State is where the part's node stores things on the primary.
+	State *primary.Entry
+	// Since is the last moment at which the caller did something that took time.
+	Since primary.Moment
+	// Peek asks for the objects alone, beside whatever else is being done for the part.
+	Peek bool
+	// Held leaves as much untouched as is safe.
+	Held bool
+	// Retries counts the retries that the last error has had.
+	Retries int
+	// Rivals lists the nodes that may want what is removed.
+	Rivals []int
+
+	// Desired is given the objects that it may build on.
+	Desired  func(current []client.Object) (Desire, error)
+	Retained func() (retained, stated bool, err error)
+	// These may be nil. BeforeRemove holds an object's removal back until it returns nil.
+	Ready, BeforeRemove func(client.Object) error
+	Optional            func() (bool, error)
+	// Repeats is how often Desired is called again, and Unstable what is told if it differs.
+	Repeats  int
+	Unstable func(path string)
+}
+
+// Desire is one answer of the author's.
+type Desire struct {
+	Objects     []client.Object
+	InitialOnly []string
+	// ReadCurrent is true if the answer goes by the current objects.
+	ReadCurrent bool
+	// SameCause is true if the inputs are those of the last answer. SameKnownCause
+	// is the same for just those that can be compared.
+	SameCause, SameKnownCause bool
+}
+
+// Result is what work on a part has done and found, besides its error.
+type Result struct {
+	Changes   []report.Change
+	Warnings  []report.Warning
+	MatchHits int
+	// Rendered has the desired objects, without our marks, if the cluster is offline.
+	Rendered []*unstructured.Unstructured
+
+	// Written is true if descendants can read the objects. Those are Objects, or if that
+	// is nil, what [Pass.Wanted] gives. Version changes when they do.
+	Written bool
+	Objects []client.Object
+	Version uint64
+
+	// Listed is true if it is known whether there are Leftovers to prune.
+	Listed, Leftovers bool
+	// Missing is true if the objects, or their kind, do not exist.
+	Missing bool
+	// Retained is true if an object stays for that reason, and Left names those that stay for another.
+	Retained bool
+	Left     string
+	// Unwatched is true if only an informer would say when to try again, and Unsettled if the
+	// outcome hangs on other nodes.
+	Unwatched, Unsettled bool
+	RecheckAfter         time.Duration
+	ReapplyAt            time.Time
+}
+
+// Operation is one of the things that can be asked for a part.
+type Operation struct{ do func(*work) error }
+
+// The operations. Their methods document them.
+var (
+	Converge    = Operation{(*work).convergeAll}
+	Inspect     = Operation{(*work).inspect}
+	FindSurplus = Operation{(*work).findSurplus}
+	Prune       = Operation{(*work).prune}
+	Remove      = Operation{(*work).removeAll}
+	Protect     = Operation{(*work).protectAll}
+)
+
+// work is one operation under way.
+type work struct {
+	*Request
+	*view
+	items
+	pass    *Pass
+	result  *Result
+	part    *part
+	store   cluster.Store
+	primary *primary.Session
+	owner   stamp.Owner
+	kind    string
+
+	memory partMemory     // as the work found it, with the keys that it wants now
+	sawAt  primary.Moment // when it last saw something that it may act on
+
+	retained, retainStated bool
+	desire                 Desire                             // the last one
+	shown                  []client.Object                    // what that was given
+	read                   map[client.ObjectKey]client.Object // what a live read has just found
+	obstacles              []cluster.Target
+	left                   []error // about the objects that stay behind
+
+	createdOnce map[string]sets.Set[string]        // by dependent that has left the code
+	finished    map[string]string                  // as in history
+	expired     map[client.ObjectKey]client.Object // stand-ins for Jobs
+}
+
+// Do carries out an operation, and fills in result as it goes.
+func (p *Pass) Do(op Operation, req *Request, result *Result) error {
+	pt := &p.parts[req.Part]
+	if pt.store < 0 {
+		return nil
+	}
+	w := &work{
+		Request: req, view: &p.views[req.Part], pass: p, result: result, part: pt, store: p.stores[pt.store],
+		primary: p.primary, owner: p.primary.Owner, kind: pt.kind.Kind, memory: p.remembered(req.Part),
+	}
+	if req.Peek {
+		w.view = &view{}
+		p.look(w.view, req.Part)
+	}
+	w.items, w.sawAt = recall(w.memory), max(w.seenAt, req.Since)
+	defer func() { w.hash = content.HashVersions(0, w.own...) }()
+	return op.do(w)
+}
+
+// open says why the part's kind cannot be used now, if it cannot.
+func (w *work) open() error { return unavailable(w.pass.storeErr(w.Part), w.Optional, w.result) }
+
+// unavailable turns an error about a kind that time may mend into a Wait. That ends
+// the node as Absent if the kind is not served and optional says so.
+func unavailable(err error, optional func() (bool, error), result *Result) error {
+	if !errors.Is(err, cluster.ErrUnavailable) {
+		return err
+	}
+	wait := &report.Wait{Reason: err.Error()}
+	if result.Missing = errors.Is(err, cluster.ErrNotServed); result.Missing && optional != nil {
+		if wait.Absent, err = optional(); err != nil {
+			return err
+		}
+	}
+	return wait
+}
+
+// about puts an object's kind and name in front of an error.
+func (w *work) about(key client.ObjectKey, err error) error {
+	return report.About(report.Subject{Kind: w.store.GVK(), Key: key}, err)
+}
+
+func (w *work) hide(err error) error { return report.Hidden(err, w.pass.Hide) }
+
+func (w *work) did(action string, key client.ObjectKey, drift string) {
+	w.result.Changes = append(w.result.Changes, report.Change{Action: action, Subject: report.Subject{Kind: w.store.GVK(), Key: key}, Drift: drift})
+}
+
+func (w *work) warn(reason, message string) {
+	w.result.Warnings = append(w.result.Warnings, report.Warning{Dependent: w.part.Name, Reason: reason, Message: message})
+}
+
+// saw notes that the work has just seen something that it may act on, and confirm checks
+// that the primary has been read live since.
+func (w *work) saw()           { w.sawAt = w.primary.Now() }
+func (w *work) confirm() error { return w.primary.Confirm(w.sawAt) }
+
+// ownAt returns the part's object at key, or nil.
+func (v *view) ownAt(key client.ObjectKey) client.Object {
+	if i, found := v.search(key); found {
+		return v.own[i]
+	}
+	return nil
+}
+
+// setOwn notes the version of an object that has been judged. Nil says that the part has no object at key.
+func (v *view) setOwn(key client.ObjectKey, obj client.Object) {
+	switch i, found := v.search(key); {
+	case found && obj == nil:
+		v.own = slices.Delete(v.own, i, i+1)
+	case found:
+		v.own[i] = obj
+	case obj != nil:
+		v.own = slices.Insert(v.own, i, obj)
+	}
+}
+
+func (v *view) search(key client.ObjectKey) (int, bool) {
+	return slices.BinarySearchFunc(v.own, key, func(obj client.Object, key client.ObjectKey) int {
+		return kinds.CompareKeys(client.ObjectKeyFromObject(obj), key)
+	})
+}

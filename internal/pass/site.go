@@ -1,0 +1,104 @@
+package pass
+
+import (
+	"errors"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/objects"
+)
+
+// Method is a method of a kind of dependent.
+type Method func(*Scope) error
+
+// Node is a node of the graph, with what its kind has declared.
+type Node struct {
+	engine.Node
+	// Self is the dependent that has declared traits, if any has.
+	Self  any
+	Parts []Part
+	// Stateful is true if it stores something of its own on the primary.
+	Stateful bool
+	// Finalizes is true if its removal calls the author's code, behind a finalizer.
+	// FinalizesFirst is true if that comes before its first Converge.
+	Finalizes, FinalizesFirst bool
+}
+
+// Part is the objects of one kind that a dependent owns or watches.
+type Part struct {
+	Prototype client.Object
+	Source    *cluster.Source
+	Owns      bool
+	objects.Policy
+	// GatesRemoval is true if a function of the author's must allow each object to go.
+	GatesRemoval bool
+	// Stores is true if something about its objects may be stored on the primary.
+	Stores bool
+	// Inner is true if the objects are not the dependent's value.
+	Inner bool
+	// NeedsRetain is true if they must not be left to a dependent that has no Retain.
+	NeedsRetain bool
+}
+
+// WritesPrimary reports whether the node may have an entry in the primary's state.
+func (n *Node) WritesPrimary() bool {
+	stores := n.Stateful
+	for i := range n.Parts {
+		stores = stores || n.Parts[i].Stores
+	}
+	return stores
+}
+
+// Traits is what a kind declares whose methods see to their own guards. Package dependent documents the fields.
+type Traits struct {
+	Self                                     any
+	ReadOnly, Stateful, Container, Finalizes bool
+	Exists                                   func(*Scope) (bool, error)
+	Prune, FindSurplus                       Method
+	Pruning                                  engine.Pruning
+}
+
+// Site is what a kind and the builder tell each other while a dependent is being declared.
+type Site struct {
+	managers []string
+	name     string
+	traits   Traits
+	parts    []Part
+	err      error
+}
+
+// NewSite returns the site of one dependent.
+func NewSite(managers []string, name string) *Site { return &Site{managers: managers, name: name} }
+
+// Managers returns the workflow's name, then its previous field managers.
+func (s *Site) Managers() []string { return s.managers }
+
+// Name returns the dependent's name.
+func (s *Site) Name() string { return s.name }
+
+// Declared returns what has been declared at the site, and what is wrong with that.
+func (s *Site) Declared() (Traits, []Part, error) { return s.traits, s.parts, s.err }
+
+// errTwoInOne is for two dependents under one name. Each would take the other's things for its own leftovers.
+var errTwoInOne = errors.New("has two dependents inside it that write; add each to the workflow, in a Group")
+
+// Declare sets the traits of the kind that is, or is inside, the dependent.
+func (s *Site) Declare(traits Traits) {
+	if writes := s.traits.Self != nil && !s.traits.ReadOnly; writes && traits.ReadOnly {
+		return
+	} else if writes && s.traits.Self != traits.Self {
+		s.err = errTwoInOne
+	}
+	s.traits = traits
+}
+
+// Add adds a part, or replaces the one that has its kind.
+func (s *Site) Add(part Part) {
+	s.parts = append(slices.DeleteFunc(s.parts, func(other Part) bool {
+		return other.Owns == part.Owns && kinds.SameKind(other.Prototype, part.Prototype)
+	}), part)
+}
