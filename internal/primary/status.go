@@ -104,6 +104,7 @@ func (s *Session) withStatus(filled client.Object, finish func(status, before re
 	fields["status"] = status
 	next := s.Prototype.DeepCopyObject().(client.Object)
 	if u, is := next.(runtime.Unstructured); is {
+		fields["metadata"] = runtime.DeepCopyJSONValue(fields["metadata"]) // the client writes to it, and it is the cache's
 		u.SetUnstructuredContent(fields)
 	} else if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, next); err != nil {
 		return nil, err
