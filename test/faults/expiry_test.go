@@ -2,18 +2,23 @@ package faults_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/workload"
 )
@@ -145,5 +150,59 @@ func TestFault59DescendantReadsAnExpiredJob(t *testing.T) {
 	awaitExpired(1)
 	if got, want := read(f, f.configMap("a-report")).Data, (map[string]string{"job": "a-job", "note": "later"}); !maps.Equal(got, want) {
 		t.Errorf("the report holds %v; want %v", got, want)
+	}
+}
+
+func TestFault59FailedJobRunsAgainAfterAChange(t *testing.T) {
+	f := newFixture(t)
+	f.c.Node.Plan(f.namespace, func(pod *corev1.Pod) cluster.PodPlan {
+		if pod.Spec.Containers[0].Args[0] == "1" {
+			return cluster.PodPlan{State: cluster.PodFailing}
+		}
+		return cluster.PodPlan{}
+	})
+	f.run(f.build(dependents{"Job": &workload.Object[*batchv1.Job]{Desired: func(_ *dependent.Scope, a *App) (*batchv1.Job, error) {
+		job := f.expiring("a-job", a, 3)
+		job.Spec.BackoffLimit = new(int32(0))
+		return job, nil
+	}}}))
+	f.create(f.app)
+	f.await("the Job fails", func(context.Context) error {
+		if ready := f.condition("Ready"); ready == nil || ready.Reason != "Failed" {
+			return fmt.Errorf("Ready is %+v", ready)
+		}
+		return nil
+	})
+	f.setVersion("2")
+	f.soon("the App is Ready", f.isReady)
+}
+
+// The release asked for no patch on the primary for a Job.
+func TestFault59ExpiringJobUnderTheReleasedRole(t *testing.T) {
+	f := newFixture(t)
+	f.restrict("Role", append(rulesWithout("apps", "patch"),
+		rbacv1.PolicyRule{APIGroups: []string{"batch"}, Resources: []string{"jobs"}, Verbs: []string{"*"}}))
+	f.run(f.build(dependents{"Job": new(f.expiringObject(600))}))
+	f.create(f.app)
+	f.soon("the App is Ready", f.isReady)
+}
+
+// Desired keeps a generated value through Current, as is documented for Secrets.
+func TestFault59JobThatReadsCurrentRunsOnce(t *testing.T) {
+	f := newFixture(t)
+	job := &workload.Object[*batchv1.Job]{}
+	job.Desired = func(s *dependent.Scope, a *App) (*batchv1.Job, error) {
+		next, token := f.expiring("a-job", a, 0), rand.Text()
+		if current, exists := job.Current(s); exists {
+			token = current.Spec.Template.Spec.Containers[0].Env[0].Value
+		}
+		next.Spec.Template.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "TOKEN", Value: token}}
+		return next, nil
+	}
+	f.run(f.build(dependents{"Job": job}))
+	f.create(f.app)
+	time.Sleep(10 * time.Second) // proves silence
+	if created := f.proxy.Requests().Where(isCreation).For("jobs"); len(created) != 1 {
+		t.Errorf("%d Jobs have been created; want 1", len(created))
 	}
 }

@@ -173,3 +173,63 @@ func TestFault58UndeclaredSecondObjectDeletesNothing(t *testing.T) {
 	f.Settle()
 	f.assertNone("a delete", isDelete)
 }
+
+// reading is a kind of one's own that is made of an Object and a Ref.
+type reading struct {
+	object workload.Object[*corev1.ConfigMap]
+	input  dependent.Ref[*App, *corev1.ConfigMap]
+}
+
+func (r *reading) Declare(site *dependent.Site) (dependent.Declaration[*App], error) {
+	declared, err := r.object.Declare(site)
+	_, inputErr := r.input.Declare(site)
+	return declared, errors.Join(err, inputErr)
+}
+
+func (r *reading) Converge(s *dependent.Scope, a *App) error {
+	return errors.Join(r.input.Converge(s, a), r.object.Converge(s, a))
+}
+
+func (r *reading) Inspect(s *dependent.Scope, a *App) error { return r.object.Inspect(s, a) }
+
+func (r *reading) Remove(s *dependent.Scope, a *App) error { return r.object.Remove(s, a) }
+
+func TestFault58ObjectAndRefInOneKind(t *testing.T) {
+	f := newFixture(t)
+	kind := &reading{object: versioned("own")}
+	kind.input.Name = func(*dependent.Scope, *App) (string, error) { return "input", nil }
+	b := workflow.New[*App](f.name)
+	b.Add("Reading", kind)
+	b.Add("Other", new(versioned("other")))
+	w, err := b.Build()
+	f.must(err)
+	f.create(f.configMap("input"))
+	f.run(w)
+	f.create(f.app)
+	f.soon("the App is Ready", f.isReady)
+	f.setVersion("2")
+	f.soon("the App is Ready", f.isReady)
+	f.assertNone("a delete", isDelete)
+}
+
+func TestFault57AbandonedOverrideDeletesNothing(t *testing.T) {
+	f := newFixture(t)
+	slow, returned := f.barrier(), make(chan struct{})
+	d := &draining{Object: versioned("config"), drain: slow.wait, done: func(error) { close(returned) }}
+	d.When, d.Timeout = whenSet("extra"), 100*time.Millisecond
+	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
+	f.must(err)
+	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept := f.keep(f.configMap("a-config"))
+	f.setValue("extra", "")
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	slow.open()
+	select {
+	case <-returned:
+	case <-time.After(3 * time.Second): // it has been stopped on its way
+	}
+	assertKept("after its pass had ended")
+}

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -374,4 +376,27 @@ func (f *fixture) assertStaysSilent() {
 	f.proxy.Reset()
 	f.AwaitPass(func() { f.poke(f.app.Name) })
 	f.AssertSilent("in a further pass")
+}
+
+// soon is await with little patience, for what takes a moment or never happens.
+func (f *fixture) soon(what string, check func(context.Context) error) {
+	f.t.Helper()
+	var last error
+	_ = wait.PollUntilContextTimeout(f.t.Context(), 50*time.Millisecond, 15*time.Second, true, func(context.Context) (bool, error) {
+		last = check(f.t.Context())
+		return last == nil, nil
+	})
+	if last != nil {
+		f.t.Fatalf("waiting until %s: %v", what, last)
+	}
+}
+
+func (f *fixture) awaitStatus() {
+	f.t.Helper()
+	f.await("the App has a status", func(context.Context) error {
+		if f.condition("Ready") == nil {
+			return errors.New("it has none")
+		}
+		return nil
+	})
 }

@@ -247,3 +247,10 @@ func TestFault45ProgressIsReadableWithoutTheAnnotation(t *testing.T) {
 		t.Errorf("the functions saw %+v; want %+v for each", last, want)
 	}
 }
+
+func TestFault43EmptiedStateIsAnEdit(t *testing.T) {
+	t.Parallel()
+	for _, state := range []string{`{}`, `{"dependents":{}}`} {
+		t.Run(state, func(t *testing.T) { assertResetRespected(newFixture(t), func(f *fixture) { f.setState(state) }) })
+	}
+}

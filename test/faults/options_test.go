@@ -1,6 +1,9 @@
 package faults_test
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,4 +67,76 @@ func TestFault48RetiredDependentIsPruned(t *testing.T) {
 			r.awaitNothingLeftBehind()
 		}
 	})
+}
+
+// lease is a kind of one's own that stands for something outside Kubernetes.
+type lease struct {
+	when           func(*App) (bool, error)
+	exists, sticks atomic.Bool
+}
+
+func (l *lease) Declare(*dependent.Site) (dependent.Declaration[*App], error) {
+	return dependent.Declaration[*App]{When: l.when, Finalize: true}, nil
+}
+
+func (l *lease) Converge(*dependent.Scope, *App) error {
+	l.exists.Store(true)
+	return nil
+}
+
+func (l *lease) Inspect(*dependent.Scope, *App) error {
+	if !l.exists.Load() {
+		return dependent.Wait("it does not exist")
+	}
+	return nil
+}
+
+func (l *lease) Remove(*dependent.Scope, *App) error {
+	if l.sticks.Load() {
+		return dependent.Wait("draining")
+	}
+	l.exists.Store(false)
+	return nil
+}
+
+func TestFault44FinalizerComesBackForAKindOfOnesOwn(t *testing.T) {
+	t.Parallel()
+	for name, trouble := range map[string]func(*fixture, *lease){
+		"blocked": func(f *fixture, _ *lease) { f.setValue("blocked", "yes") },
+		"blocked since before a restart": func(f *fixture, _ *lease) {
+			f.setValue("blocked", "yes")
+			f.awaitVerdict()
+			f.Restart()
+		},
+		"its When fails": func(f *fixture, _ *lease) { f.setValue("extra", "unknown") },
+		"being removed": func(f *fixture, l *lease) {
+			l.sticks.Store(true)
+			f.setValue("extra", "")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			check, l := precondition(), &lease{when: func(a *App) (bool, error) {
+				if a.Spec.Values["extra"] == "unknown" {
+					return false, errors.New("not now")
+				}
+				return a.Spec.Values["extra"] != "", nil
+			}}
+			b := workflow.New[*App](f.name)
+			b.Add("Check", &check)
+			b.Add("Lease", l).DependsOn(&check)
+			w, err := b.Build()
+			f.must(err)
+			f.install(w)
+			trouble(f, l)
+			f.awaitUnready()
+			f.wipe()
+			f.soon("the finalizer is back", func(context.Context) error {
+				if len(read(f, f.app).Finalizers) == 0 {
+					return errors.New("the App has none")
+				}
+				return nil
+			})
+		})
+	}
 }

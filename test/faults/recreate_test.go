@@ -143,3 +143,27 @@ func TestFault53NewSelectorStrandsNoPods(t *testing.T) {
 		})
 	}
 }
+
+func TestFault51GrownClaimWithoutManagedFieldsIsNotRecreated(t *testing.T) {
+	f := newFixture(t)
+	f.create(&storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true),
+	})
+	f.install(f.build(dependents{"Data": &workload.Object[*corev1.PersistentVolumeClaim]{
+		Recreate: true, Retain: never,
+		Desired: func(_ *dependent.Scope, a *App) (*corev1.PersistentVolumeClaim, error) {
+			claim := f.claim("a-data")
+			claim.Spec.StorageClassName, claim.Labels = new(f.namespace), map[string]string{"version": a.Spec.Version}
+			return claim, nil
+		},
+	}}))
+	claim := f.claim("a-data")
+	assertKept := f.keep(claim)
+	f.must(f.c.Client.Status().Patch(t.Context(), claim, client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Bound","capacity":{"storage":"3Gi"}}}`))))
+	f.must(f.patch(claim, `{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`))
+	f.awaitUnready("Data: ")
+	f.must(f.patch(claim, `{"metadata":{"managedFields":[{}]}}`))
+	f.setVersion("2")
+	f.awaitVerdict()
+	assertKept("after a label was changed")
+}

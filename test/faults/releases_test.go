@@ -237,3 +237,29 @@ func TestFault49UnknownExternalIsNamed(t *testing.T) {
 		return nil
 	})
 }
+
+func TestFault48RollbackKeepsACreateOnceObjectThatIsNotOnRecord(t *testing.T) {
+	t.Parallel()
+	for _, cause := range []string{"it has not been ready", "the state was wiped between the builds"} {
+		t.Run(cause, func(t *testing.T) {
+			f := newFixture(t)
+			known, _ := irreplaceables["create-once Secret"](f, "known")
+			password := generatedPassword()
+			if cause == "it has not been ready" {
+				password.Ready = func(*dependent.Scope, *App, *corev1.Secret) error { return dependent.Wait("not in use yet") }
+			}
+			f.run(f.build(dependents{"Known": known, "Password": &password}))
+			f.create(f.app)
+			f.await("the Secret exists", func(ctx context.Context) error {
+				return f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.secret("a-password")), &corev1.Secret{})
+			})
+			f.awaitStatus()
+			assertKept := f.keep(f.secret("a-password"))
+			if f.Stop(); password.Ready == nil {
+				f.wipe()
+			}
+			f.deploy(f.build(dependents{"Known": known}))
+			assertKept("after the rollback")
+		})
+	}
+}

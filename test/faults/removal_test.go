@@ -192,3 +192,19 @@ func TestFault54SurplusGoesLeavesFirst(t *testing.T) {
 		})
 	}
 }
+
+// The successor needs what the surplus holds, and the descendant is blocked by that very failure.
+func TestFault54SurplusThatBlocksItsSuccessorStillGoes(t *testing.T) {
+	f := newFixture(t)
+	f.app.Spec.Replicas = 1
+	f.converge(&struct {
+		Doors dependent.Set[*App, *corev1.Service]
+		Nodes dependent.Set[*App, *corev1.ConfigMap] `dependsOn:"Doors"`
+	}{dependent.Set[*App, *corev1.Service]{Desired: func(_ *dependent.Scope, a *App) ([]*corev1.Service, error) {
+		return []*corev1.Service{{ObjectMeta: named(a, "door-"+a.Spec.Version), Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30054}},
+		}}}, nil
+	}}, members()})
+	f.setVersion("2")
+	f.soon("the App is Ready", f.isReady)
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
+	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
 
@@ -301,4 +302,96 @@ func TestFault56CreationStopsWithThePrimary(t *testing.T) {
 			f.assertNoErrorLogged()
 		})
 	}
+}
+
+// An object that an earlier build gave no owner reference is no trace of --cascade=orphan.
+func TestFault39OrdinaryDeletionAfterARollbackIsNoOrphaning(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"blocked", "no operator runs"} {
+		t.Run(when, func(t *testing.T) {
+			f := newFixture(t)
+			build := func(options ...workflow.Option) *workflow.Workflow[*App] {
+				return f.buildStruct(&struct {
+					Check  dependent.Value[*App, bool]
+					Config workload.Object[*corev1.ConfigMap] `dependsOn:"Check"`
+					Bucket dependent.External[*App, string]   `name:"Bucket"`
+				}{precondition(), versioned("config"), f.buckets.External()}, options...)
+			}
+			f.install(build(workflow.OrderedDeletion()))
+			f.Stop()
+			if when == "blocked" {
+				f.setValue("blocked", "yes")
+				f.deploy(build())
+				f.delete(f.app)
+			} else {
+				f.delete(f.app)
+				f.deploy(build())
+			}
+			f.await("the App is gone", f.isGone)
+			f.assertOutside("delete", "delete a/east")
+		})
+	}
+}
+
+// valued adds a Remove to a Value.
+type valued struct {
+	dependent.Value[*App, bool]
+	removed atomic.Int32
+}
+
+func (v *valued) Remove(*dependent.Scope, *App) error {
+	v.removed.Add(1)
+	return nil
+}
+
+func TestFault42OverriddenRemoveWaitsForALiveRead(t *testing.T) {
+	f := newFixture(t)
+	v := &valued{Value: precondition()}
+	v.When = whenSet("extra")
+	r, err := f.build(dependents{"Value": v}).ForClient(f.c.Client)
+	f.must(err)
+	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	f.setValue("extra", "")
+	stale := f.app.DeepCopyObject().(*App)
+	f.setValue("extra", "on")
+	_, err = r.Run(t.Context(), stale)
+	f.must(err)
+	if v.removed.Load() > 0 {
+		t.Error("Remove ran for a spec that is out of date")
+	}
+}
+
+// draining overrides Remove, to do something slow before the built-in one.
+type draining struct {
+	workload.Object[*corev1.ConfigMap]
+	drain func()
+	done  func(error)
+}
+
+func (d *draining) Remove(s *dependent.Scope, a *App) error {
+	d.drain()
+	err := d.Object.Remove(s, a)
+	if d.done != nil {
+		d.done(err)
+	}
+	return err
+}
+
+func TestFault40SwitchOnDuringAnOverriddenRemove(t *testing.T) {
+	f := newFixture(t)
+	d := &draining{Object: versioned("config")}
+	d.When = whenSet("extra")
+	d.drain = func() { f.check(f.patch(f.app.DeepCopyObject().(*App), `{"spec":{"values":{"extra":"on"}}}`)) }
+	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
+	f.must(err)
+	f.create(f.app)
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept := f.keep(f.configMap("a-config"))
+	f.setValue("extra", "")
+	_, err = r.Run(t.Context(), f.app)
+	f.must(err)
+	assertKept("after it was switched on again during the drain")
 }
