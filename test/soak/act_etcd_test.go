@@ -96,7 +96,8 @@ func (s *soak) goBackTo(saved facts) {
 }
 
 // gate holds the operator's requests while the API server is down. Refused, its informers would
-// back off for up to half a minute.
+// back off for up to half a minute. A write is refused all the same, as it is by a server that is
+// down: no real connection carries it from before a restore to after it.
 type gate struct {
 	mu         sync.RWMutex
 	appsBackAt time.Time
@@ -110,7 +111,12 @@ func (g *gate) while(appsLater time.Duration, down func()) {
 }
 
 func (g *gate) intercept(r proxy.Request, forward func() int) error {
-	g.mu.RLock()
+	if !g.mu.TryRLock() {
+		if r.Class == proxy.Counted && r.Verb != "get" && r.Verb != "list" {
+			return proxy.ErrDisconnect
+		}
+		g.mu.RLock()
+	}
 	defer g.mu.RUnlock()
 	if r.Class == proxy.Informer && r.Resource == "apps" {
 		time.Sleep(time.Until(g.appsBackAt))
