@@ -40,7 +40,12 @@ func TestOnTheFakeClient(t *testing.T) {
 	builders := map[string]func() *fake.ClientBuilder{
 		"stock":          fake.NewClientBuilder,
 		"managed fields": func() *fake.ClientBuilder { return fake.NewClientBuilder().WithReturnManagedFields() },
-		"global counter": func() *fake.ClientBuilder { return fake.NewClientBuilder().WithGlobalResourceVersionCounter() },
+	}
+	type counting interface{ WithGlobalResourceVersionCounter() *fake.ClientBuilder } // since controller-runtime 0.25
+	if _, can := any(fake.NewClientBuilder()).(counting); can {
+		builders["global counter"] = func() *fake.ClientBuilder {
+			return any(fake.NewClientBuilder()).(counting).WithGlobalResourceVersionCounter()
+		}
 	}
 	forms := map[string]func() client.Object{
 		"typed":        func() client.Object { return &corev1.Secret{} },

@@ -165,7 +165,13 @@ func (s *watchedStore) connect(ctx context.Context, namespace string) (*subscrip
 
 // discover asks the API server itself: a REST mapper remembers kinds that have gone.
 func (s *watchedStore) discover(ctx context.Context) (*resource, error) {
-	served, err := s.cluster.discovery.ServerResourcesForGroupVersionWithContext(ctx, s.kind.GVK.GroupVersion().String())
+	// Before client-go 0.37, the discovery client's own method takes no context.
+	root := "/apis"
+	if s.kind.GVK.Group == "" {
+		root = "/api"
+	}
+	var served metav1.APIResourceList
+	err := s.cluster.discovery.RESTClient().Get().AbsPath(root, s.kind.GVK.GroupVersion().String()).Do(ctx).Into(&served)
 	if apierrors.IsNotFound(err) {
 		return nil, s.notServed()
 	} else if err != nil {

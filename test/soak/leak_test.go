@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster"
@@ -140,9 +139,14 @@ type visits struct {
 
 // withoutEvents is a manager that discards Events. client-go's recorder remembers each for
 // six minutes, to merge repeats, and that would be all that the heap shows.
-type withoutEvents struct{ manager.Manager }
+// R is the type of a recorder, which differs between the minors of controller-runtime.
+type withoutEvents[R any] struct{ manager.Manager }
 
-func (withoutEvents) GetEventRecorder(string) recorder.EventRecorder { return &events.FakeRecorder{} }
+func (withoutEvents[R]) GetEventRecorder(string) R { return any(&events.FakeRecorder{}).(R) }
+
+func discardEvents[R any](mgr manager.Manager, _ func(string) R) manager.Manager {
+	return any(withoutEvents[R]{mgr}).(manager.Manager)
+}
 
 // startOperator does without the harness, which keeps every log line and request.
 func (v *visits) startOperator() {
@@ -163,7 +167,7 @@ func (v *visits) startOperator() {
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{v.namespace: {}}},
 	}, w))
 	v.must(err)
-	v.must(w.SetupWithManager(withoutEvents{mgr}))
+	v.must(w.SetupWithManager(discardEvents(mgr, mgr.GetEventRecorder)))
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(v.t.Context()) }()
 	v.t.Cleanup(func() { v.must(<-stopped) })

@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	clientmetrics "k8s.io/client-go/tools/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -138,8 +140,15 @@ func TestAQueueingServerStaysQuickEnoughForALease(t *testing.T) {
 	}
 }
 
+type countedDurations struct{ count int }
+
+func (c *countedDurations) Observe(context.Context, string, url.URL, time.Duration) { c.count++ }
+
 func TestClientMetricsAreStillCounted(t *testing.T) {
-	metrics.RegisterRESTClientMetrics(metrics.MetricRequestLatency)
+	// controller-runtime has no metric of durations before 0.25, so this one stands for it.
+	installed, observed := clientmetrics.RequestLatency.(durations), &countedDurations{}
+	clientmetrics.RequestLatency = durations{observed}
+	defer func() { clientmetrics.RequestLatency = installed }()
 	total := func(name string) (sum float64) {
 		families, err := metrics.Registry.Gather()
 		if err != nil {
@@ -148,20 +157,20 @@ func TestClientMetricsAreStillCounted(t *testing.T) {
 		for _, family := range families {
 			for _, m := range family.GetMetric() {
 				if family.GetName() == name {
-					sum += m.GetCounter().GetValue() + float64(m.GetHistogram().GetSampleCount())
+					sum += m.GetCounter().GetValue()
 				}
 			}
 		}
 		return sum
 	}
-	const attempts, requests = "rest_client_requests_total", "rest_client_request_duration_seconds"
-	attemptsBefore, requestsBefore := total(attempts), total(requests)
+	const attempts = "rest_client_requests_total"
+	attemptsBefore := total(attempts)
 	synctest.Test(t, func(t *testing.T) {
 		server := &slowServer{retryAfter: "1"}
 		server.status.Store(429)
 		server.send(t.Context(), t, "PATCH")
 	})
-	if a, r := total(attempts)-attemptsBefore, total(requests)-requestsBefore; a != 3 || r != 1 {
+	if a, r := total(attempts)-attemptsBefore, observed.count; a != 3 || r != 1 {
 		t.Errorf("%v attempts and %v requests were counted, want 3 and 1", a, r)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"reflect"
+	"strconv"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -62,26 +63,35 @@ func NewFakeClient(scheme *runtime.Scheme, withStatus ...client.Object) client.W
 		return client.IgnoreNotFound(c.Get(ctx, client.ObjectKeyFromObject(obj), obj))
 	}
 	c := fake.NewClientBuilder().WithScheme(own).WithRESTMapper(mapper).
-		WithObjectTracker(store).WithGlobalResourceVersionCounter().WithReturnManagedFields().WithStatusSubresource(withStatus...).
-		WithInterceptorFuncs(interceptor.Funcs{
-			Create: func(ctx context.Context, c client.WithWatch, obj client.Object, options ...client.CreateOption) error {
-				return reread(ctx, c, obj, c.Create(ctx, obj, options...))
-			},
-			Update: func(ctx context.Context, c client.WithWatch, obj client.Object, options ...client.UpdateOption) error {
-				return reread(ctx, c, obj, c.Update(ctx, obj, options...))
-			},
-			SubResourceUpdate: func(ctx context.Context, c client.Client, name string, obj client.Object, options ...client.SubResourceUpdateOption) error {
-				return reread(ctx, c, obj, c.SubResource(name).Update(ctx, obj, options...))
-			},
-			SubResourceGet: func(ctx context.Context, c client.Client, name string, obj, into client.Object, options ...client.SubResourceGetOption) error {
-				if name == "status" {
-					return c.Get(ctx, client.ObjectKeyFromObject(obj), into)
-				}
-				return c.SubResource(name).Get(ctx, obj, into, options...)
-			},
-			Delete: deleteIfSame,
-		}).Build()
-	return withCallersScheme{c, scheme}
+		WithObjectTracker(store).WithReturnManagedFields().WithStatusSubresource(withStatus...).Build()
+	corrected := interceptor.NewClient(c, interceptor.Funcs{
+		Create: func(ctx context.Context, c client.WithWatch, obj client.Object, options ...client.CreateOption) error {
+			return reread(ctx, c, obj, c.Create(ctx, obj, options...))
+		},
+		Update: func(ctx context.Context, c client.WithWatch, obj client.Object, options ...client.UpdateOption) error {
+			return reread(ctx, c, obj, c.Update(ctx, obj, options...))
+		},
+		Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
+			if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 {
+				return c.Patch(ctx, obj, patch, options...)
+			}
+			return reread(ctx, c, obj, c.Patch(ctx, obj, patch, options...))
+		},
+		SubResourcePatch: func(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch, options ...client.SubResourcePatchOption) error {
+			return reread(ctx, c, obj, c.SubResource(name).Patch(ctx, obj, patch, options...))
+		},
+		SubResourceUpdate: func(ctx context.Context, c client.Client, name string, obj client.Object, options ...client.SubResourceUpdateOption) error {
+			return reread(ctx, c, obj, c.SubResource(name).Update(ctx, obj, options...))
+		},
+		SubResourceGet: func(ctx context.Context, c client.Client, name string, obj, into client.Object, options ...client.SubResourceGetOption) error {
+			if name == "status" {
+				return c.Get(ctx, client.ObjectKeyFromObject(obj), into)
+			}
+			return c.SubResource(name).Get(ctx, obj, into, options...)
+		},
+		Delete: deleteIfSame,
+	})
+	return withCallersScheme{corrected, scheme, c}
 }
 
 // withCallersScheme keeps callers away from the fake client's own scheme. That one grows under a
@@ -89,6 +99,7 @@ func NewFakeClient(scheme *runtime.Scheme, withStatus ...client.Object) client.W
 type withCallersScheme struct {
 	client.WithWatch
 	scheme *runtime.Scheme
+	fake   client.WithWatch
 }
 
 func (c withCallersScheme) Scheme() *runtime.Scheme { return c.scheme }
@@ -101,8 +112,8 @@ func (c withCallersScheme) IsObjectNamespaced(obj runtime.Object) (bool, error) 
 	return apiutil.IsObjectNamespaced(obj, c.scheme, c.RESTMapper())
 }
 
-// Unwrap lets fake.AddIndex find the fake client.
-func (c withCallersScheme) Unwrap() client.WithWatch { return c.WithWatch }
+// Unwrap returns the fake client, for fake.AddIndex. Since controller-runtime 0.25 that calls it by itself.
+func (c withCallersScheme) Unwrap() client.WithWatch { return c.fake }
 
 var errOtherUID = errors.New("the UID in the precondition is not the object's")
 
@@ -135,7 +146,8 @@ func (c typeConverter) ObjectToTyped(obj runtime.Object, options ...typed.Valida
 // tracker sets on each write the metadata that an API server would.
 type tracker struct {
 	clienttesting.ObjectTracker
-	mu sync.RWMutex // hides the moment between a write and its correction
+	mu      sync.RWMutex // hides the moment between a write and its correction
+	version int          // the last one given, to any object
 }
 
 type resource = schema.GroupVersionResource
@@ -194,6 +206,10 @@ func (t *tracker) write(r resource, sent runtime.Object, namespace string, write
 		after.SetUID(uuid.NewUUID())
 		after.SetCreationTimestamp(metav1.Now().Rfc3339Copy())
 		after.SetGeneration(1)
+	}
+	if after != before {
+		t.version++
+		after.SetResourceVersion(strconv.Itoa(t.version))
 	}
 	return errors.Join(t.Delete(r, namespace, name), t.Add(after))
 }

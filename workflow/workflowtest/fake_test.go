@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow/workflowtest"
@@ -37,9 +38,15 @@ func TestTheSchemeCanBeReadWhileTheFakeClientMeetsNewKinds(t *testing.T) {
 	branches.Wait()
 }
 
+type unwrapper interface{ Unwrap() client.WithWatch }
+
 func TestTheFakeClientTakesAnIndex(t *testing.T) {
 	c := workflowtest.NewFakeClient(workload.NewScheme())
-	if err := fake.AddIndex(c, &corev1.Secret{}, "name", func(obj client.Object) []string { return []string{obj.GetName()} }); err != nil {
+	indexed := c
+	if _, unwraps := interceptor.NewClient(c, interceptor.Funcs{}).(unwrapper); !unwraps { // before controller-runtime 0.25
+		indexed = c.(unwrapper).Unwrap()
+	}
+	if err := fake.AddIndex(indexed, &corev1.Secret{}, "name", func(obj client.Object) []string { return []string{obj.GetName()} }); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"a", "b"} {
