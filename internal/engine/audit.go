@@ -17,6 +17,8 @@ import (
 type Audit struct {
 	// Repeats is how often a Desired is called again to see whether it is stable.
 	Repeats int
+	// MayVary names the dependents whose Desired need not be, and MayChange those that may change what is shared.
+	MayVary, MayChange map[string]bool
 	// Report is told of each breach, from any goroutine.
 	Report func(breach string)
 }
@@ -33,8 +35,24 @@ func auditFrom(ctx context.Context) *Audit {
 	return audit
 }
 
-// Audit returns the pass's audit, or nil.
-func (r *Run) Audit() *Audit { return r.pass.audit }
+type callerKey struct{}
+
+// Caller names the node whose function was given the context, in an audited pass.
+func Caller(ctx context.Context) string {
+	name, _ := ctx.Value(callerKey{}).(string)
+	return name
+}
+
+// Repeats says how often to call Desired again, and whom to tell of a path at which it then differs.
+func (r *Run) Repeats() (times int, unstable func(path string)) {
+	audit := r.pass.audit
+	if audit == nil || r.node.Volatile || audit.MayVary[r.Name] {
+		return 0, nil
+	}
+	return audit.Repeats, func(path string) {
+		audit.Report(fmt.Sprintf("%s: Desired is unstable: %s differs between two calls with the same inputs", r.Name, path))
+	}
+}
 
 // Share hands a read-only value to the author's function. An audit copies objects,
 // so that a breach is charged to the right node and harms no other.
@@ -84,7 +102,7 @@ func (r *Run) checkAudited(function string) {
 	}
 	r.audited = slices.DeleteFunc(r.audited, func(check func() string) bool {
 		changed := check()
-		if changed != "" {
+		if changed != "" && !r.pass.audit.MayChange[r.Name] {
 			r.pass.audit.Report(fmt.Sprintf("%s: %s changed %s, which is shared and read-only", r.Name, function, changed))
 		}
 		return changed != ""

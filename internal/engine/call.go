@@ -217,7 +217,9 @@ func (r *Run) Context() context.Context {
 		return r.pass.ctx
 	}
 	if d.ctx == nil {
-		d.ctx, d.cancel = context.WithDeadline(r.pass.ctx, d.at)
+		if d.ctx, d.cancel = context.WithDeadline(r.pass.ctx, d.at); r.pass.audit != nil {
+			d.ctx = context.WithValue(d.ctx, callerKey{}, r.Name)
+		}
 	}
 	return d.ctx
 }

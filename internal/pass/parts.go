@@ -1,7 +1,6 @@
 package pass
 
 import (
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -66,11 +65,7 @@ func (s *Scope) Do(op objects.Operation, part int, writer any, fns *Functions) e
 	if fns.Ready != nil {
 		req.Ready = func(obj client.Object) error { return s.Judge(obj, fns.Ready) }
 	}
-	if audit := s.Audit(); audit != nil && !s.node.Volatile {
-		req.Repeats, req.Unstable = audit.Repeats, func(path string) {
-			audit.Report(fmt.Sprintf("%s: Desired is unstable: %s differs between two calls with the same inputs", s.Name, path))
-		}
-	}
+	req.Repeats, req.Unstable = s.Repeats()
 	result := &objects.Result{}
 	defer s.take(part, fns.Self, result)
 	return s.Unbounded(func() error { return s.Pass.Objects.Do(op, req, result) })

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/cel"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/listtype"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
@@ -32,30 +29,13 @@ import (
 type definitions struct {
 	meta.RESTMapper
 	scheme *runtime.Scheme
-	crds   map[schema.GroupKind]*apiextensionsv1.CustomResourceDefinition
+	crds   manifest.CRDs
 }
 
-var crdKind = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
-
 // readDefinitions reads the operator's CRDs, and then those among the documents.
-func readDefinitions(scheme *runtime.Scheme, crds fs.FS, documents []*manifest.Document) (*definitions, error) {
-	embedded, err := manifest.ReadTree(crds)
-	if err != nil {
-		return nil, fmt.Errorf("the operator's CRDs: %w", err)
-	}
-	known := &definitions{meta.NewDefaultRESTMapper(nil), scheme, map[schema.GroupKind]*apiextensionsv1.CustomResourceDefinition{}}
-	for _, d := range slices.Concat(embedded, documents) {
-		if d.GroupVersionKind() == crdKind {
-			crd := &apiextensionsv1.CustomResourceDefinition{}
-			if err := d.Into(crd); err != nil {
-				return nil, err
-			}
-			if len(crd.Spec.Versions) > 0 { // not a patch for kustomize
-				known.crds[schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}] = crd
-			}
-		}
-	}
-	return known, nil
+func readDefinitions(scheme *runtime.Scheme, files fs.FS, documents []*manifest.Document) (*definitions, error) {
+	crds, err := manifest.ReadCRDs(files, documents)
+	return &definitions{meta.NewDefaultRESTMapper(nil), scheme, crds}, err
 }
 
 func (k *definitions) has(gvk schema.GroupVersionKind) bool {
@@ -71,11 +51,10 @@ func (k *definitions) guesses(kind schema.GroupKind) bool {
 func (k *definitions) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
 	mapping := &meta.RESTMapping{GroupVersionKind: kind.WithVersion(append(versions, "")[0]), Scope: meta.RESTScopeRoot}
 	mapping.Resource, _ = meta.UnsafeGuessKindToResource(mapping.GroupVersionKind)
-	namespaced := kinds.UsuallyNamespaced(kind)
 	if crd := k.crds[kind]; crd != nil {
-		mapping.Resource.Resource, namespaced = crd.Spec.Names.Plural, crd.Spec.Scope == apiextensionsv1.NamespaceScoped
+		mapping.Resource.Resource = crd.Spec.Names.Plural
 	}
-	if namespaced {
+	if k.crds.Namespaced(kind) {
 		mapping.Scope = meta.RESTScopeNamespace
 	}
 	return mapping, nil
@@ -92,13 +71,9 @@ func (k *definitions) namespaced(gvk schema.GroupVersionKind) bool {
 
 // admit gives documents their CRD's defaults and validates them, with the API server's own code.
 func (k *definitions) admit(ctx context.Context, kind schema.GroupVersionKind, documents []*manifest.Document) error {
-	crd := k.crds[kind.GroupKind()]
-	if crd == nil {
-		return nil
-	}
-	shape, err := schemaOf(crd, kind.Version)
-	if err != nil {
-		return fmt.Errorf("the CRD %s: %w", crd.Name, err)
+	shape, err := k.crds.Schema(kind)
+	if shape == nil {
+		return err
 	}
 	values, rules := validation.NewSchemaValidatorFromOpenAPI(shape.ToKubeOpenAPI()), cel.NewValidator(shape, true, celconfig.PerCallLimit)
 	var errs []error
@@ -106,8 +81,7 @@ func (k *definitions) admit(ctx context.Context, kind schema.GroupVersionKind, d
 		for _, path := range pruning.PruneWithOptions(d.Object, shape, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true}) {
 			errs = append(errs, d.Wrap(fmt.Errorf("line %d: unknown field %q", d.Line(path), path)))
 		}
-		defaulting.PruneNonNullableNullsWithoutDefaults(d.Object, shape)
-		defaulting.Default(d.Object, shape)
+		manifest.Default(d.Object, shape)
 		invalid := slices.Concat(
 			apivalidation.ValidateObjectMetaAccessor(d, k.namespaced(kind), apivalidation.NameIsDNSSubdomain, field.NewPath("metadata")),
 			validation.ValidateCustomResource(nil, d.Object, values),
@@ -146,16 +120,4 @@ func reword(cause *field.Error, shape *structural.Structural) string {
 		shape = new(shape.Properties[name])
 	}
 	return strings.Join(strings.Fields(fmt.Sprintf("%s %s, and is %.40q. %s", cause.Field, rule, cause.BadValue, shape.Description)), " ")
-}
-
-func schemaOf(crd *apiextensionsv1.CustomResourceDefinition, version string) (*structural.Structural, error) {
-	i := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version })
-	if i < 0 || crd.Spec.Versions[i].Schema == nil || crd.Spec.Versions[i].Schema.OpenAPIV3Schema == nil {
-		return nil, fmt.Errorf("it has no schema for %s", version)
-	}
-	var internal apiextensions.JSONSchemaProps
-	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[i].Schema.OpenAPIV3Schema, &internal, nil); err != nil {
-		return nil, err
-	}
-	return structural.NewStructural(&internal)
 }

@@ -2,6 +2,7 @@ package workflowtest_test
 
 import (
 	"errors"
+	"os"
 	"testing"
 	"time"
 
@@ -61,5 +62,20 @@ func ExampleKit_Restart() {
 	_ = func(k *workflowtest.Kit[*workload.App]) {
 		k.Restart(workflow.ReapplyEvery(time.Hour))
 		k.Pass().WantWrites()
+	}
+}
+
+func ExampleNewWithCRDs() {
+	_ = func(t *testing.T, w *workflow.Workflow[*workload.App]) {
+		k := workflowtest.NewWithCRDs(t, w, workload.NewScheme(), os.DirFS("../config/crd"), workload.NewApp("", "web"))
+		k.Converge()
+	}
+}
+
+func ExampleKit_Waive() {
+	_ = func(k *workflowtest.Kit[*workload.App]) {
+		k.Waive("Config", workflowtest.StableDesired)
+		k.Waive("Config", workflowtest.QuietSecondPass)
+		k.Converge()
 	}
 }

@@ -3,6 +3,7 @@ package workflowtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"strconv"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/manifest"
 )
 
 // NewFakeClient returns controller-runtime's fake client with what a pass relies on
@@ -33,18 +35,30 @@ import (
 // versions that a write of nothing new leaves alone.
 //
 // Every type in the scheme that has a status gets the subresource, as do the kinds of
-// withStatus. Nothing is defaulted, validated or garbage collected.
+// withStatus. Nothing is validated or garbage collected, and only [NewWithCRDs] defaults anything.
 func NewFakeClient(scheme *runtime.Scheme, withStatus ...client.Object) client.WithWatch {
+	return newFakeClient(scheme, nil, withStatus...)
+}
+
+func newFakeClient(scheme *runtime.Scheme, crds manifest.CRDs, withStatus ...client.Object) client.WithWatch {
 	// The fake client adds unstructured kinds to its scheme, which others may be reading.
 	own, mapper := runtime.NewScheme(), meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())
-	for gvk, t := range scheme.AllKnownTypes() {
-		obj := reflect.New(t).Interface().(runtime.Object)
-		own.AddKnownTypeWithName(gvk, obj)
-		if kinds.UsuallyNamespaced(gvk.GroupKind()) {
+	serve := func(gvk schema.GroupVersionKind) {
+		if crds.Namespaced(gvk.GroupKind()) {
 			mapper.Add(gvk, meta.RESTScopeNamespace)
 		} else {
 			mapper.Add(gvk, meta.RESTScopeRoot)
 		}
+	}
+	for kind, crd := range crds {
+		for _, version := range crd.Spec.Versions {
+			serve(kind.WithVersion(version.Name))
+		}
+	}
+	for gvk, t := range scheme.AllKnownTypes() {
+		obj := reflect.New(t).Interface().(runtime.Object)
+		own.AddKnownTypeWithName(gvk, obj)
+		serve(gvk)
 		if obj, is := obj.(client.Object); is && !kinds.Native(gvk.GroupKind()) {
 			if _, has := kinds.Field(t, "status"); has {
 				withStatus = append(withStatus, obj)
@@ -55,7 +69,7 @@ func NewFakeClient(scheme *runtime.Scheme, withStatus ...client.Object) client.W
 		metav1.AddToGroupVersion(own, gv)
 	}
 	converter := typeConverter{applyconfigurations.NewTypeConverter(own), managedfields.NewDeducedTypeConverter()}
-	store := &tracker{ObjectTracker: clienttesting.NewFieldManagedObjectTracker(own, serializer.NewCodecFactory(own).UniversalDecoder(), converter)}
+	store := &tracker{scheme: scheme, crds: crds, ObjectTracker: clienttesting.NewFieldManagedObjectTracker(own, serializer.NewCodecFactory(own).UniversalDecoder(), converter)}
 	reread := func(ctx context.Context, c client.Client, obj client.Object, err error) error {
 		if err != nil {
 			return err
@@ -143,9 +157,11 @@ func (c typeConverter) ObjectToTyped(obj runtime.Object, options ...typed.Valida
 	return c.deduced.ObjectToTyped(obj, options...)
 }
 
-// tracker sets on each write the metadata that an API server would.
+// tracker sets on each write the metadata and the defaults that an API server would.
 type tracker struct {
 	clienttesting.ObjectTracker
+	scheme  *runtime.Scheme
+	crds    manifest.CRDs
 	mu      sync.RWMutex // hides the moment between a write and its correction
 	version int          // the last one given, to any object
 }
@@ -189,16 +205,28 @@ func (t *tracker) write(r resource, sent runtime.Object, namespace string, write
 	if exists && !creates && uid != "" && uid != before.GetUID() {
 		return apierrors.NewConflict(r.GroupResource(), name, errOtherUID)
 	}
+	kind, _ := apiutil.GVKForObject(sent, t.scheme) // the fake client has checked it
+	shape, err := t.crds.Schema(kind)
+	if err != nil {
+		return err
+	}
 	if err := write(); err != nil {
 		return err
 	}
-	stored, err := t.ObjectTracker.Get(r, namespace, name)
+	stored, err = t.ObjectTracker.Get(r, namespace, name)
 	if err != nil {
 		return err
 	}
 	after := stored.(client.Object)
 	if kind := sent.GetObjectKind().GroupVersionKind(); !kind.Empty() {
 		after.GetObjectKind().SetGroupVersionKind(kind) // the scheme has one type for all unstructured kinds
+	}
+	if shape != nil {
+		fields, _ := content.Unstructured(after) // the tracker has just encoded it
+		manifest.Default(fields, shape)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, after); err != nil {
+			return fmt.Errorf("a default of its CRD does not fit %T: %w", after, err)
+		}
 	}
 	if exists {
 		after = nextVersion(before, after)

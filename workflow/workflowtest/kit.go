@@ -7,7 +7,7 @@
 // cache. The test fails if a Desired gives different results for the same inputs, if
 // a function changes the primary or a value that it was given, or if a second pass,
 // with nothing remembered, writes anything. So functions are called more often here
-// than in an operator.
+// than in an operator. [Kit.Waive] lifts one check for one dependent.
 //
 // A write is named as "create ConfigMap shop-config", with the verb create, update
 // or delete. The name has its namespace in front if that is not the primary's. For
@@ -17,6 +17,7 @@ package workflowtest
 
 import (
 	"errors"
+	"io/fs"
 	"slices"
 	"testing"
 	"time"
@@ -31,12 +32,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/manifest"
 	"github.com/espalier/espalier/workflow"
 )
-
-// repeats is enough calls to see Go range over a map of two in both orders, all
-// but twice in a million times.
-const repeats = 100
 
 // Kit runs a workflow for one primary. Its methods fail the test on any error.
 type Kit[P client.Object] struct {
@@ -50,6 +49,8 @@ type Kit[P client.Object] struct {
 	recorder   *recorder
 	clock      *clocktesting.FakePassiveClock
 	primary    P
+	waived     map[Check]map[string]bool
+	shown      shown
 }
 
 // Pass is what one pass did and found.
@@ -69,10 +70,26 @@ func New[P client.Object](t testing.TB, w *workflow.Workflow[P], scheme *runtime
 	return On(t, w, NewFakeClient(scheme, primary), primary, given...)
 }
 
+// NewWithCRDs is [New] with the defaults and scopes of the CustomResourceDefinitions in the YAML and
+// JSON files of crds, at any depth. Every object of their kinds is defaulted at each write. A
+// primary of a custom kind must have its CRD there.
+func NewWithCRDs[P client.Object](t testing.TB, w *workflow.Workflow[P], scheme *runtime.Scheme, crds fs.FS, primary P, given ...client.Object) *Kit[P] {
+	t.Helper()
+	known, err := manifest.ReadCRDs(crds, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if kind, err := kinds.Resolve(primary, scheme); err == nil && !kinds.Native(kind.GroupKind()) && known[kind.GroupKind()] == nil {
+		t.Fatalf("none of the %d CRDs defines %s", len(known), kind.GroupKind())
+	}
+	return On(t, w, newFakeClient(scheme, known, primary), primary, given...)
+}
+
 // On is [New] for any client that does not read from a cache, such as envtest's.
 func On[P client.Object](t testing.TB, w *workflow.Workflow[P], c client.Client, primary P, given ...client.Object) *Kit[P] {
 	t.Helper()
 	k := &Kit[P]{Client: c, t: t, workflow: w, clock: clocktesting.NewFakePassiveClock(time.Now())}
+	k.waived = map[Check]map[string]bool{StableDesired: {}, ReadOnlyInputs: {}, QuietSecondPass: {}}
 	k.primary = k.create(primary, "default").(P)
 	for _, obj := range given {
 		k.create(obj, k.primary.GetNamespace())
@@ -171,35 +188,20 @@ func (k *Kit[P]) newReconciler() *workflow.Reconciler[P] {
 	return r
 }
 
-// Pass runs one pass and checks it. For a primary that has gone it does nothing.
-func (k *Kit[P]) Pass() Pass {
-	k.t.Helper()
-	first, _ := k.run(k.reconciler, &engine.Audit{Repeats: repeats, Report: func(breach string) { k.t.Error(breach) }})
-	// A pass that will poll or retry is not done, so the next one may rightly write.
-	if done := first.Ready || first.RequeueAfter == 0 || first.RequeueAfter > time.Hour; done && first.Err() == nil {
-		second, toPrimary := k.run(k.newReconciler(), nil)
-		if toPrimary > 0 {
-			second.Writes = append(second.Writes, "update of the primary or its status")
-		}
-		if len(second.Writes) > 0 {
-			k.t.Errorf("a second pass, with nothing changed, wrote %q", second.Writes)
-		}
-	}
-	return first
-}
-
-func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (_ Pass, toPrimary int) {
+// run runs one pass, and says what it sent.
+func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (Pass, sent) {
 	k.t.Helper()
 	p := Pass{t: k.t}
 	if !k.refresh() {
-		return p, 0
+		return p, sent{}
 	}
-	ctx := log.IntoContext(k.t.Context(), testr.NewWithInterface(k.t, testr.Options{}))
+	logger := testr.NewWithInterface(k.t, testr.Options{})
+	ctx := log.IntoContext(k.t.Context(), logger.WithSink(quietLog{LogSink: logger.GetSink(), t: k.t, shown: &k.shown}))
 	var err error
 	p.Result, err = r.Run(engine.WithAudit(ctx, audit), k.Primary())
 	injected := len(k.recorder.injected) > 0
-	var unused []string
-	if p.Writes, toPrimary, unused = k.recorder.take(); len(unused) > 0 {
+	s, unused := k.recorder.take()
+	if p.Writes = s.writes; len(unused) > 0 {
 		k.t.Errorf("the pass never attempted %q, which was to fail", unused)
 	}
 	if !injected {
@@ -207,12 +209,15 @@ func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (_ Pass, to
 	}
 	for _, o := range p.Outcomes {
 		for _, c := range o.Changes {
+			write := k.recorder.describe(c.Action.Verb(), objectID{c.Kind, c.Key})
 			if c.Kind.Empty() {
-				p.Writes = append(p.Writes, c.Action.Verb()+" "+o.Name+" "+c.Key.Name)
+				write = c.Action.Verb() + " " + o.Name + " " + c.Key.Name
+				p.Writes = append(p.Writes, write)
 			}
+			s.by[write] = append(s.by[write], o.Name)
 		}
 	}
-	return p, toPrimary
+	return p, s
 }
 
 // Converge runs passes, marking everything ready in between, until the primary is

@@ -11,6 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/stamp"
 )
 
 // recorder notes the writes that a pass makes, and fails those it is told to.
@@ -18,12 +21,18 @@ type recorder struct {
 	client.Client
 	primary objectID
 
-	mu        sync.Mutex
-	writes    []string          // to anything but the primary
-	toPrimary int               // the number of writes to it
-	failures  map[string]error  // by write
-	injected  map[string]bool   // the failures that happened
-	written   map[objectID]bool // over all passes
+	mu sync.Mutex
+	sent
+	failures map[string]error  // by write
+	injected map[string]bool   // the failures that happened
+	written  map[objectID]bool // over all passes
+}
+
+// sent is the writes of one pass.
+type sent struct {
+	writes    []string            // to anything but the primary
+	by        map[string][]string // the dependents that made each
+	toPrimary int                 // the number of writes to it
 }
 
 type objectID struct {
@@ -80,7 +89,13 @@ func (r *recorder) record(ctx context.Context, verb string, obj client.Object, w
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch text := r.describe(verb, id); {
+	text := r.describe(verb, id)
+	if caller := engine.Caller(ctx); caller != "" {
+		r.by[text] = append(r.by[text], caller)
+	} else if record, ours := stamp.Read(obj, kind.Kind); ours {
+		r.by[text] = append(r.by[text], record.Dependent)
+	}
+	switch {
 	case id == r.primary:
 		r.toPrimary++
 	case verb == "update" && (slices.Contains(r.writes, text) || slices.Contains(r.writes, r.describe("create", id))):
@@ -109,11 +124,10 @@ func (r *recorder) failure(write string) error {
 }
 
 // take returns what has been noted since the last call, and the failures that never happened.
-func (r *recorder) take() (writes []string, toPrimary int, unused []string) {
+func (r *recorder) take() (s sent, unused []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	writes, toPrimary = r.writes, r.toPrimary
-	unused = slices.DeleteFunc(slices.Sorted(maps.Keys(r.failures)), func(write string) bool { return r.injected[write] })
-	r.writes, r.toPrimary, r.failures, r.injected = nil, 0, map[string]error{}, map[string]bool{}
-	return writes, toPrimary, unused
+	s, unused = r.sent, slices.DeleteFunc(slices.Sorted(maps.Keys(r.failures)), func(write string) bool { return r.injected[write] })
+	r.sent, r.failures, r.injected = sent{by: map[string][]string{}}, map[string]error{}, map[string]bool{}
+	return s, unused
 }

@@ -2,6 +2,7 @@ package workflowtest
 
 import (
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +22,10 @@ type Table[P client.Object] struct {
 	Workflow *workflow.Workflow[P]
 	// Cases are independent of each other.
 	Cases []Case[P]
+	// CRDs, if set, gives the fake client defaults, as in [NewWithCRDs].
+	CRDs fs.FS
+	// Waive lists, by dependent, the checks that no case makes, as in [Kit.Waive].
+	Waive map[string][]Check
 }
 
 // Case is the story of one primary.
@@ -67,7 +72,12 @@ type Step[P client.Object] struct {
 // Run runs each case as a subtest, on a fake client of its own.
 func (table Table[P]) Run(t *testing.T, scheme *runtime.Scheme) {
 	t.Helper()
-	table.run(t, func(t *testing.T, c Case[P]) *Kit[P] { return New(t, table.Workflow, scheme, c.Primary, c.Given...) })
+	table.run(t, func(t *testing.T, c Case[P]) *Kit[P] {
+		if table.CRDs != nil {
+			return NewWithCRDs(t, table.Workflow, scheme, table.CRDs, c.Primary, c.Given...)
+		}
+		return New(t, table.Workflow, scheme, c.Primary, c.Given...)
+	})
 }
 
 // RunOn runs each case as a subtest on a real API server, in a new namespace that it
@@ -95,6 +105,14 @@ func (table Table[P]) run(t *testing.T, start func(*testing.T, Case[P]) *Kit[P])
 				t.Fatal("the case has no steps")
 			}
 			k := start(t, c)
+			for dependent, checks := range table.Waive {
+				if len(checks) == 0 {
+					t.Fatalf("the waiver for %q names no check", dependent)
+				}
+				for _, check := range checks {
+					k.Waive(dependent, check)
+				}
+			}
 			if c.Converged {
 				k.Converge()
 			}
