@@ -92,8 +92,8 @@ type Store interface {
 
 	// Follow has the slot woken by the events of these targets, and of no earlier ones.
 	Follow(slot Slot, targets ...Target)
-	// Select follows a target and returns its objects, by namespace and name.
-	Select(ctx context.Context, slot Slot, target Target) ([]client.Object, error)
+	// Select follows the targets, and returns the objects of each in turn, by namespace and name.
+	Select(ctx context.Context, slot Slot, targets ...Target) ([]client.Object, error)
 }
 
 // ErrUnavailable is wrapped by the errors that time may mend: the kind is not

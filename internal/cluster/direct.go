@@ -74,6 +74,13 @@ func (s *directStore) Whole(_ context.Context, obj client.Object) (client.Object
 
 func (s *directStore) Follow(Slot, ...Target) {}
 
-func (s *directStore) Select(ctx context.Context, _ Slot, target Target) ([]client.Object, error) {
-	return s.selectFrom(ctx, s.via.Live(), target)
+func (s *directStore) Select(ctx context.Context, _ Slot, targets ...Target) (objects []client.Object, _ error) {
+	for _, target := range targets {
+		found, err := s.selectFrom(ctx, s.via.Live(), target)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, found...)
+	}
+	return objects, nil
 }

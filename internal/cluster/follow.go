@@ -23,34 +23,38 @@ type Target struct {
 
 func (s *watchedStore) Follow(slot Slot, targets ...Target) { s.followers.set(slot, targets, nil) }
 
-func (s *watchedStore) Select(ctx context.Context, slot Slot, target Target) ([]client.Object, error) {
-	from, err := s.readerFor(ctx, slot, target)
-	if err != nil {
-		return nil, err
-	}
-	return s.selectFrom(ctx, from, target)
-}
-
-// readerFor follows the target before anything is read, so that no change falls in between.
-func (s *watchedStore) readerFor(ctx context.Context, slot Slot, target Target) (client.Reader, error) {
+// Select follows the targets before anything is read, so that no change falls in between.
+func (s *watchedStore) Select(ctx context.Context, slot Slot, targets ...Target) (objects []client.Object, _ error) {
 	f := s.subscription.Load()
 	if f == nil {
 		return nil, s.notServed()
 	}
-	narrowed := narrow.Of(f.cache, s.kind.GVK)
-	if narrowed == nil {
-		s.Follow(slot, target)
-		return f.cache, nil
+	var caches []*targetCache
+	if narrowed := narrow.Of(f.cache, s.kind.GVK); narrowed != nil {
+		for _, target := range targets {
+			c, err := s.followers.targetCaches.acquire(s, narrowed, target)
+			if err != nil {
+				s.followers.targetCaches.release(caches)
+				return nil, err
+			}
+			caches = append(caches, c)
+		}
 	}
-	p, err := s.followers.targetCaches.acquire(s, narrowed, target)
-	if err != nil {
-		return nil, err
+	s.followers.set(slot, targets, caches)
+	for i, target := range targets {
+		if caches != nil {
+			f = caches[i].subscription
+			if err := s.await(ctx, f); err != nil {
+				return nil, err
+			}
+		}
+		found, err := s.selectFrom(ctx, f.cache, target)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, found...)
 	}
-	s.followers.set(slot, []Target{target}, p)
-	if err := s.await(ctx, p.subscription); err != nil {
-		return nil, err
-	}
-	return p.subscription.cache, nil
+	return objects, nil
 }
 
 // followers maps events to the slots whose targets they touch, by index.
@@ -64,8 +68,8 @@ type followers struct {
 }
 
 type following struct {
-	targets     []Target
-	targetCache *targetCache // nil unless the kind is narrowed
+	targets []Target
+	caches  []*targetCache // by target; nil unless the kind is narrowed
 }
 
 // lookupKey is something that every object of a target has. All its fields are empty
@@ -96,7 +100,7 @@ func lookupKeysOf(t Target) []lookupKey {
 	return keys
 }
 
-func (f *followers) set(slot Slot, targets []Target, p *targetCache) {
+func (f *followers) set(slot Slot, targets []Target, caches []*targetCache) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.unset(slot)
@@ -106,7 +110,7 @@ func (f *followers) set(slot Slot, targets []Target, p *targetCache) {
 	if f.byPrimary[slot.Primary] == nil {
 		f.byPrimary[slot.Primary] = map[string]following{}
 	}
-	f.byPrimary[slot.Primary][slot.Dependent] = following{targets, p}
+	f.byPrimary[slot.Primary][slot.Dependent] = following{targets, caches}
 	for _, t := range targets {
 		// Any one lookupKey finds the target; the rarest wakes the fewest checks.
 		c := slices.MinFunc(lookupKeysOf(t), func(a, b lookupKey) int { return len(f.byLookupKey[a]) - len(f.byLookupKey[b]) })
@@ -126,9 +130,7 @@ func (f *followers) unset(slot Slot) {
 			}
 		}
 	}
-	if was.targetCache != nil {
-		f.targetCaches.release(was.targetCache)
-	}
+	f.targetCaches.release(was.caches)
 	if delete(f.byPrimary[slot.Primary], slot.Dependent); len(f.byPrimary[slot.Primary]) == 0 {
 		delete(f.byPrimary, slot.Primary)
 	}

@@ -64,11 +64,16 @@ func (ps *targetCaches) acquire(s *watchedStore, narrowed *narrow.Cache, target 
 	return p, nil
 }
 
-func (ps *targetCaches) release(p *targetCache) {
+func (ps *targetCaches) release(caches []*targetCache) {
+	if len(caches) == 0 {
+		return
+	}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.users--; p.users == 0 {
-		p.stop()
-		delete(ps.open, p.id)
+	for _, p := range caches {
+		if p.users--; p.users == 0 {
+			p.stop()
+			delete(ps.open, p.id)
+		}
 	}
 }
