@@ -56,6 +56,15 @@ func (c liveClient) List(ctx context.Context, list client.ObjectList, options ..
 	return c.live.List(ctx, list, options...)
 }
 
+// Eventf sends an Event about the primary when the pass ends. The type is Normal or Warning, and the
+// reason one word. The values of the primary's Secrets are hidden, and a dry run sends nothing.
+//
+// A function may call it every time it runs. An Event that the dependent's last run had too is not
+// sent again, unless this run has changed something. Nor is any sent by a first pass that writes nothing.
+func (s *Scope) Eventf(eventType, reason, format string, args ...any) {
+	s.inner().Event(eventType, reason, fmt.Sprintf(format, args...))
+}
+
 // DryRun reports whether the pass only plans or renders. A function that changes
 // something, although its kind does not expect it to, must then refrain.
 func (s *Scope) DryRun() bool { return !s.inner().Mode().Writes() }

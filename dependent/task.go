@@ -30,6 +30,14 @@ type Task[P client.Object] struct {
 	// the key changed or the task was switched off. It does not run when the
 	// primary is deleted.
 	Undo func(s *Scope, primary P, key string) error
+	// AlreadyDone returns the key that an earlier operator has completed, or "" for none, as for a
+	// new primary. It is asked before anything is written, even if the task is held or switched off.
+	// It alone gets the primary with its status. Ancestors may not exist yet, so read them with Lookup.
+	//
+	// The answer is stored, and a later key runs as usual. It is asked again only if another operator
+	// has handled the primary since, as in a rollback; then an answer that has changed counts.
+	// While it returns an error, the whole workflow is held.
+	AlreadyDone func(*Scope, P) (key string, _ error)
 	// When and Hold are as in [Object]. Progress is kept while When is false.
 	When func(P) (bool, error)
 	Hold func(P) (bool, error)
@@ -56,6 +64,9 @@ type taskState struct {
 	Progress
 	// Runs counts the starts, so that each has a Job of its own.
 	Runs int `json:"runs,omitempty"`
+	// AlreadyDone is that function's last answer. AskAgain is true while a newer one is owed.
+	AlreadyDone *string `json:"alreadyDone,omitempty"`
+	AskAgain    bool    `json:"askAgain,omitempty"`
 }
 
 // Progress reads the task's progress from a primary, for When, Hold, Retain and
@@ -98,6 +109,9 @@ func (t *Task[P]) Declare(site *Site) (Declaration[P], error) {
 	if t.Job != nil {
 		traits.Parts, traits.RunsOnce = []Dependent[P]{(&taskRun[P]{task: t}).newJobs()}, true
 	}
+	if t.AlreadyDone != nil {
+		traits.TakeOver = t.takeOver
+	}
 	return Declaration[P]{When: t.When, Hold: t.Hold, Options: t.Options}, errors.Join(append(errs, DeclareTraits(site, traits))...)
 }
 
@@ -129,6 +143,29 @@ func (t *Task[P]) position(s *Scope, primary P) (key string, _ *taskRun[P], err 
 	}
 	r, err := t.load(s)
 	return key, r, err
+}
+
+// takeOver stores what AlreadyDone says. An answer that merely follows the spec, or what this
+// workflow has written, would skip work. So it is asked only when another operator may have done some.
+func (t *Task[P]) takeOver(s *Scope, primary P, fromAnother bool) error {
+	r, err := t.load(s)
+	state, fresh := &r.Value, r.Value == taskState{}
+	if err != nil || !fresh && !fromAnother && !state.AskAgain {
+		return nil //nolint:nilerr // a damaged state fails only those that read it
+	}
+	key, err := Call(s, "AlreadyDone", func() (string, error) { return t.AlreadyDone(s, primary) })
+	if len(key) > maxKey {
+		err = fmt.Errorf("it returned %d bytes, and a key has at most %d", len(key), maxKey)
+	}
+	if err != nil {
+		state.AskAgain = !fresh // by the next start, the other operator's traces have gone
+		return Join(fmt.Errorf("everything is held until its AlreadyDone answers: %w", err), r.Save())
+	}
+	if key != "" && key != state.Completed && (state.AlreadyDone == nil || key != *state.AlreadyDone) {
+		state.Progress = Progress{Started: key, Completed: key}
+	}
+	state.AlreadyDone, state.AskAgain = &key, false
+	return r.Save()
 }
 
 // Converge implements [Dependent].

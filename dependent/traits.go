@@ -43,6 +43,12 @@ type Traits[P client.Object] struct {
 	// RunsOnce says that the dependent is work that runs to completion, and is never rewritten.
 	// Its leftovers are then pruned at once, and those of its ancestors only when it is ready.
 	RunsOnce bool
+	// TakeOver fills in the [State] from what an earlier operator has left. It is called before any
+	// When or Hold counts: once after each start of the operator, and whenever the State is empty.
+	// It gets the primary with its status, and reads ancestors as the pass has found them.
+	// fromAnother is true if the primary shows that another operator has handled it since this workflow
+	// did. While it returns an error, the whole workflow is held.
+	TakeOver func(s *Scope, primary P, fromAnother bool) error
 }
 
 // DeclareTraits is for the Declare of a kind that works in steps.
@@ -52,6 +58,11 @@ func DeclareTraits[P client.Object](site *Site, traits Traits[P]) error {
 	}
 	declared := pass.Traits{
 		Self: traits.Self, ReadOnly: traits.ReadOnly, Stateful: traits.Stateful, Container: traits.Container, Finalizes: traits.Finalizes,
+	}
+	if traits.TakeOver != nil {
+		declared.TakeOver = func(s *pass.Scope, primary client.Object, fromAnother bool) error {
+			return traits.TakeOver(scopeOf(s), primary.(P), fromAnother)
+		}
 	}
 	prunes, err := declareParts(site.inner(), traits.Parts, &declared)
 	if traits.Prune != nil {

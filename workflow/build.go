@@ -50,11 +50,13 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	c.link()
 	c.addConditions()
 	c.checkStateField()
+	c.checkFinalizers()
+	hold := c.wholeHold()
 	if c.problems != nil {
 		return nil, w.named(c.problems...)
 	}
 	c.addRetired()
-	c.addNode(engine.Node{Name: "Status hook", Role: engine.Hook, Group: engine.NoGroup})
+	c.addNode(engine.Node{Name: "Status hook", Role: engine.Hook, Group: engine.NoGroup, Hold: hold})
 	w.graph.OrderedDeletion, w.graph.RetiredKinds, w.graph.RetiredNames = w.orderedDeletion, w.retired, w.retiredNames
 	w.graph.Index(c.identities)
 	return w, nil

@@ -255,6 +255,8 @@ func notesOn(p *pass.Pass, primary client.Object) (notes []string) {
 		notes = append(notes, "It is being deleted, and is held by the finalizers "+strings.Join(primary.GetFinalizers(), ", ")+".")
 	} else if p.Primary.Paused() {
 		notes = append(notes, "It is paused by the annotation "+stamp.PausedAnnotation+".")
+	} else if p.Engine.Paused() {
+		notes = append(notes, "It is paused by the workflow's Hold.")
 	}
 	return notes
 }

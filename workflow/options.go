@@ -30,6 +30,11 @@ type settings struct {
 	conditionPrefix  string
 	primaryKind      schema.GroupVersionKind
 	timeout          time.Duration
+
+	finalizer          *string
+	previousFinalizers []string
+	holds              []any // each a func(P) (bool, error) of some primary type
+	customGeneration   bool
 }
 
 type hook[P client.Object] func(*dependent.Scope, P, Result) error
@@ -47,6 +52,32 @@ func Status[P client.Object](fill func(s *dependent.Scope, primary P, result Res
 // become the workflow's, so that those it no longer sets are removed.
 func PreviousManagers(names ...string) Option {
 	return func(s *settings) { s.previousManagers = append(s.previousManagers, names...) }
+}
+
+// Finalizer names the workflow's finalizer, in place of "espalier.dev/<name>", and puts it on every
+// primary, whether or not a dependent needs it. Give it the name that an earlier operator used:
+// that one can then finish a deletion after a rollback.
+func Finalizer(name string) Option {
+	return func(s *settings) { s.finalizer = &name }
+}
+
+// PreviousFinalizers names finalizers that earlier versions of the operator put on its primaries.
+// They count as the workflow's own. On a primary that is being deleted they are removed after its
+// dependents, and on any other they are replaced by the current name.
+func PreviousFinalizers(names ...string) Option {
+	return func(s *settings) { s.previousFinalizers = append(s.previousFinalizers, names...) }
+}
+
+// Hold pauses a primary while it returns true, as the annotation espalier.dev/paused does, which
+// goes on working. It is for an operator that has a pause label of its own. An error changes nothing either.
+func Hold[P client.Object](paused func(P) (bool, error)) Option {
+	return func(s *settings) { s.holds = append(s.holds, paused) }
+}
+
+// CustomObservedGeneration leaves status.observedGeneration to the [Status] hook, for an operator
+// in which it means something else than "last seen". The conditions still have their own.
+func CustomObservedGeneration() Option {
+	return func(s *settings) { s.customGeneration = true }
 }
 
 // Selector limits the workflow to the primaries whose labels match. One that

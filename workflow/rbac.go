@@ -44,8 +44,8 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	if gvk, _ := kinds.Resolve(w.primary, scheme); primaries.WritesStatus(w.primary, gvk) {
 		needs.add(primary, "/status", "update")
 	}
-	if len(w.retired)+len(w.retiredNames) > 0 {
-		needs.add(primary, "", "patch") // to release a finalizer that a retired dependent brought
+	if len(w.retired)+len(w.retiredNames)+len(w.previousFinalizers) > 0 || w.finalizer != nil {
+		needs.add(primary, "", "patch") // for a finalizer that the author has named, or a retired dependent has brought
 	}
 
 	var special []rbacv1.PolicyRule

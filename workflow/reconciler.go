@@ -93,7 +93,10 @@ func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), rec
 	if s.clock == nil {
 		s.clock = clock.RealClock{}
 	}
-	primaries := primary.Settings{Managers: r.w.managers(), Prototype: r.w.primary, Cluster: c, Wake: wake}
+	primaries := primary.Settings{
+		Managers: r.w.managers(), Prototype: r.w.primary, Cluster: c, Wake: wake,
+		Finalizer: ptr.Deref(r.w.finalizer, ""), PreviousFinalizers: r.w.previousFinalizers,
+	}
 	if c.Mode() != cluster.Offline { // a rendering starts afresh
 		primaries.StateField = ptr.Deref(r.w.stateField, "")
 	}
@@ -157,6 +160,9 @@ func (r *Reconciler[P]) Run(ctx context.Context, primary P) (Result, error) {
 	}
 	result := resultOf(p.Summary())
 	result.RequeueAfter = next.RequeueAfter
+	for _, e := range p.Sent {
+		result.Events = append(result.Events, Event(e))
+	}
 	return result, err
 }
 
@@ -166,7 +172,7 @@ func (r *Reconciler[P]) Forget(primary client.ObjectKey) { r.forget(primary, nil
 
 func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.Pass, reconcile.Result, error) {
 	key := client.ObjectKeyFromObject(primary)
-	if !r.w.Selects(primary) && primary.GetDeletionTimestamp() == nil {
+	if !r.w.Selects(primary) && !r.finishes(primary) {
 		r.forget(key, nil)
 		return nil, reconcile.Result{}, nil
 	}

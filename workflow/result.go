@@ -99,6 +99,14 @@ type Outcome struct {
 	Changes []Change
 }
 
+// Event is one that a function has sent through its Scope.
+type Event struct {
+	// Dependent is the name of the function's dependent, or "Status hook".
+	Dependent string
+	// Type, Reason and Note are the Event's.
+	Type, Reason, Note string
+}
+
 // Result is what one pass did and found.
 type Result struct {
 	// Ready is true if every outcome is settled and the primary is not being deleted.
@@ -108,10 +116,15 @@ type Result struct {
 	Outcomes []Outcome
 	// RequeueAfter is the time until the next pass is due, or 0 if none is.
 	RequeueAfter time.Duration
+	// Paused is true if the annotation or the workflow's [Hold] holds every dependent.
+	// The primary may then be Ready although its spec has not been applied.
+	Paused bool
+	// Events is set by [Reconciler.Run]. Without a manager they are only listed here.
+	Events []Event
 }
 
 func resultOf(p *report.Pass) Result {
-	result := Result{Ready: p.Ready(), RequeueAfter: p.NextPass}
+	result := Result{Ready: p.Ready(), RequeueAfter: p.NextPass, Paused: p.Paused}
 	for _, o := range p.Outcomes {
 		result.Outcomes = append(result.Outcomes, outcomeOf(o))
 	}

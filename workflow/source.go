@@ -38,12 +38,14 @@ func (r *Reconciler[P]) Source() source.Source {
 func (r *Reconciler[P]) control(mgr manager.Manager) error {
 	scheduling := r.schedule
 	scheduling.Interval = nil // run keeps it, since a tick also drops the memos
-	if scheduling.Rank == nil && r.w.conditionPrefix != "" && r.runner.Primaries.HasStatus {
-		scheduling.Rank = func(primary P) int { // observedGeneration is another workflow's
-			switch {
-			case primary.GetDeletionTimestamp() != nil || r.readyCondition(primary)["observedGeneration"] != primary.GetGeneration():
+	if scheduling.Rank == nil && (r.w.conditionPrefix != "" || r.w.customGeneration) && r.runner.Primaries.HasStatus {
+		scheduling.Rank = func(primary P) int { // observedGeneration is another workflow's, or the author's
+			switch ready := r.readyCondition(primary); {
+			case ready != nil && ready["observedGeneration"] == nil && r.w.conditionPrefix == "":
+				return schedule.Rank(primary) // its conditions have no such field
+			case primary.GetDeletionTimestamp() != nil || ready["observedGeneration"] != primary.GetGeneration():
 				return schedule.Changed
-			case r.readyCondition(primary)["status"] != "True":
+			case ready["status"] != "True":
 				return schedule.Woken
 			}
 			return schedule.Routine

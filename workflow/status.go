@@ -14,6 +14,7 @@ import (
 // addConditions gives each group its condition.
 func (c *construction[P]) addConditions() {
 	conditions := &c.w.conditions
+	conditions.CustomGeneration = c.w.customGeneration
 	if conditions.Prefix = c.w.conditionPrefix; !plainName.MatchString(conditions.ReadyType()) {
 		c.problem("its ConditionPrefix may have only letters and digits")
 	}

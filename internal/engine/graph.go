@@ -22,7 +22,7 @@ const (
 	Dependent Role = iota
 	Group          // switches and holds its members
 	Retired        // what dependents that have left the code have made of one kind
-	Hook           // the author's status hook
+	Hook           // the author's status hook; its Hold is that of the whole graph
 )
 
 // NoGroup is the Group of a node that is in none.
@@ -98,6 +98,7 @@ type Graph struct {
 	byIdentity       map[any]int
 	byName           map[string]int // dependents and groups
 	children         [][]int
+	root             int   // the node whose switches all others inherit, or NoGroup
 	firstAnswer      []int // by node, and one past the last: where its When and Hold are remembered
 	forward, reverse *walk.Order
 }
@@ -106,12 +107,14 @@ type Graph struct {
 // call Get on to their nodes.
 func NewGraph(nodes []Node, identities map[any]int) *Graph {
 	g := &Graph{
-		nodes: nodes, byIdentity: identities, byName: map[string]int{}, children: make([][]int, len(nodes)),
+		nodes: nodes, byIdentity: identities, byName: map[string]int{}, children: make([][]int, len(nodes)), root: NoGroup,
 		forward: walk.NewOrder(len(nodes)), reverse: walk.NewOrder(len(nodes)), firstAnswer: make([]int, len(nodes)+1),
 	}
 	for i := range nodes {
 		if nodes[i].Role == Dependent || nodes[i].Role == Group {
 			g.byName[nodes[i].Name] = i
+		} else if nodes[i].Role == Hook {
+			g.root = i
 		}
 		g.firstAnswer[i+1] = g.firstAnswer[i]
 		for _, question := range []func(client.Object) (bool, error){nodes[i].When, nodes[i].Hold} {

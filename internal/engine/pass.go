@@ -82,6 +82,7 @@ type Pass struct {
 	routineWake instant // when only a routine check is
 	deleting    bool
 	left        []report.Warning
+	unprepared  *job // the one that has failed in Prepare, if any
 
 	mu       sync.Mutex // guards the rest
 	peeks    map[peek]func() *job

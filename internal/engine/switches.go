@@ -59,9 +59,13 @@ func (s *step) decide(steps []step) {
 	}
 	s.decided = true
 	p, n := s.pass, s.node
-	if n.Group != NoGroup {
-		steps[n.Group].decide(steps)
-		s.switches = steps[n.Group].switches
+	group := n.Group
+	if group == NoGroup && s.index != p.root {
+		group = p.root
+	}
+	if group != NoGroup {
+		steps[group].decide(steps)
+		s.switches = steps[group].switches
 	}
 	for _, needed := range n.Needs {
 		steps[needed].decide(steps)
@@ -76,6 +80,11 @@ func (s *step) decide(steps []step) {
 	s.switchedOff = s.off
 	if s.held = s.held || p.input.Paused; !s.held && s.unheld == nil && n.Hold != nil {
 		s.held, s.unheld = s.ask("Hold", n.Hold, &p.memory.answers[p.firstAnswer[s.index+1]-1])
+	}
+	if failed := p.unprepared; failed != nil && s.index != p.root {
+		if s.held = true; s.index == failed.index {
+			s.unheld = failed.Err
+		}
 	}
 	if p.input.Unordered {
 		s.held, s.unheld = false, nil
@@ -101,6 +110,14 @@ func (s *step) ask(name string, question func(client.Object) (bool, error), a *a
 		a.given = a.err == nil || report.IsTerminal(a.err)
 	}
 	return a.yes && a.err == nil, a.err
+}
+
+// Paused reports whether the whole graph is held, by the input or by its own Hold.
+func (p *Pass) Paused() bool { return p.input.Paused || p.root != NoGroup && p.steps[p.root].held }
+
+// AllFrozen reports whether every node must keep what it has.
+func (p *Pass) AllFrozen() bool {
+	return p.input.Paused || p.unprepared != nil || p.root != NoGroup && p.Frozen(p.root)
 }
 
 // Off reports whether a node is switched off.

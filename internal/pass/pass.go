@@ -28,7 +28,9 @@ type Memory struct {
 	checked      string // the version of the primary whose marks were last found whole
 	hadFinalizer bool   // an earlier pass has seen it on the primary
 	loaded       bool   // the objects of the deleted primary have been listed live
+	arrival      arrival
 
+	said   map[uint64]int // the nodes whose last run asked for an Event, by its hash
 	told   report.Told
 	digest uint64 // of the outcomes that status is known to show
 	shown  string // the version of the primary that shows them
@@ -41,11 +43,15 @@ type Pass struct {
 	Objects objects.Pass
 	// Released is true once the workflow is done with a deleted primary.
 	Released bool
+	// Sent has the author's Events that Report has sent.
+	Sent []report.Event
 
 	runner *Runner
 	ctx    context.Context
 	memory *Memory
 	unsure error // why it is not known whether a deleted primary's dependents are orphaned
+	first  bool  // the memory has seen no pass before
+	asked  askedEvents
 }
 
 // Run runs a pass. cached is true if the primary comes untouched from a cache. It fails only if
@@ -58,6 +64,7 @@ func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached
 	}
 	session.Show(session.First())
 	defer session.Hide()
+	p.arrive()
 	r.inventory.Begin(ctx, &p.Objects, &m.objects, session, &p.Engine)
 	r.Engine.Begin(ctx, &p.Engine, r.graph.Graph, &m.Engine, (*world)(p), engine.Input{
 		Primary: session.View, Fingerprint: session.Fingerprint, State: session.StateHash(session.First()),
@@ -87,6 +94,7 @@ func (p *Pass) converge() (err error) {
 	if changed {
 		err = session.RestoreMarks(p.needsFinalizer())
 	}
+	p.takeOver()
 	p.Engine.Decide()
 	if changed {
 		p.protectEarly()
@@ -98,7 +106,7 @@ func (p *Pass) converge() (err error) {
 			p.Engine.Again(node, reason)
 		}
 	}
-	if !session.Paused() && session.Stopped() == nil {
+	if !p.Engine.AllFrozen() && session.Stopped() == nil {
 		session.TimePassed()
 		p.Engine.Prune()
 	}
@@ -127,10 +135,14 @@ func (p *Pass) cleanUp() (err error) {
 		p.Released, err = p.Primary.Release()
 		return err
 	}
+	p.takeOver()
 	p.Engine.Decide() // only so that a removal knows which of its inputs are absent by choice
-	if p.Engine.RemoveAll() {
+	if !p.Engine.Prepared() {
+		p.Engine.Converge() // everything is held, so this only says why
+	} else if p.Engine.RemoveAll() {
 		if p.Released, err = p.Primary.Release(); p.Released {
 			p.warnOfUnknownThings()
+			p.warnOfLateTakeover()
 		}
 	}
 	return err

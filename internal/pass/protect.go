@@ -12,8 +12,8 @@ import (
 
 // needsFinalizer reports whether the finalizer is missing, although something exists that needs it.
 func (p *Pass) needsFinalizer() bool {
-	if p.Primary.Finalized() {
-		return false
+	if due := p.Primary.FinalizerDue(); due || p.Primary.Finalized() {
+		return due
 	}
 	for i := range p.runner.graph.Nodes {
 		if p.runner.graph.Nodes[i].FinalizesFirst && p.memory.hadFinalizer && p.Engine.MayExist(i) {
@@ -61,7 +61,7 @@ func (p *Pass) protectRest() {
 		if !p.Engine.Untended(i) {
 			continue
 		}
-		if _, count, _ := p.Objects.Sum(i); count == 0 && !p.Primary.Paused() {
+		if _, count, _ := p.Objects.Sum(i); count == 0 && !p.Engine.AllFrozen() {
 			continue // pruning has looked at the retired ones
 		}
 		if maybe, _ := p.Objects.Exposed(i); maybe && p.Primary.Stopped() == nil {

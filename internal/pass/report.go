@@ -15,6 +15,12 @@ type Hook func(s *Scope, filled client.Object, p *report.Pass) error
 
 // Report tells the world of the pass, through the log, Events and status, if it has anything new to say.
 func (p *Pass) Report(hook Hook) error {
+	err := p.report(hook)
+	p.sendEvents(err != nil)
+	return err
+}
+
+func (p *Pass) report(hook Hook) error {
 	m, session, announcer := p.memory, &p.Primary, p.runner.Announcer
 	hookNode := len(p.runner.graph.Nodes) - 1
 	digest, ran, news := p.Engine.Digest()
@@ -31,7 +37,7 @@ func (p *Pass) Report(hook Hook) error {
 	// An edit or a deletion that the pass learnt of on its way gets a pass of its own.
 	over := p.Released || session.Stopped() != nil
 	writes, filled := session.HasStatus && !over, session.Latest()
-	if writes && hook != nil {
+	if writes && hook != nil && p.Engine.Prepared() { // it might overwrite what a takeover has yet to read
 		filled = p.runHook(hookNode, hook)
 	}
 	summary := p.Summary()
@@ -65,7 +71,7 @@ func (p *Pass) runHook(node int, hook Hook) client.Object {
 
 // Summary returns what there is to say of the pass.
 func (p *Pass) Summary() *report.Pass {
-	summary := &report.Pass{Generation: p.Primary.View.GetGeneration(), Deleting: p.Primary.Deleting, Paused: p.Primary.Paused()}
+	summary := &report.Pass{Generation: p.Primary.View.GetGeneration(), Deleting: p.Primary.Deleting, Paused: p.Engine.Paused()}
 	for _, o := range p.Engine.Outcomes() {
 		summary.Outcomes = append(summary.Outcomes, o)
 	}

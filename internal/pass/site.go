@@ -26,6 +26,8 @@ type Node struct {
 	// Finalizes is true if its removal calls the author's code, behind a finalizer.
 	// FinalizesFirst is true if that comes before its first Converge.
 	Finalizes, FinalizesFirst bool
+	// TakeOver is that of its traits.
+	TakeOver TakeOver
 }
 
 // Part is the objects of one kind that a dependent owns or watches.
@@ -60,6 +62,7 @@ type Traits struct {
 	Exists                                   func(*Scope) (bool, error)
 	Prune, FindSurplus                       Method
 	Pruning                                  engine.Pruning
+	TakeOver                                 TakeOver
 }
 
 // Site is what a kind and the builder tell each other while a dependent is being declared.

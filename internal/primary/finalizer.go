@@ -1,6 +1,7 @@
 package primary
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,9 +20,28 @@ func (k *Kind) HasFinalizer(primary client.Object) bool {
 	return slices.ContainsFunc(primary.GetFinalizers(), k.isOurFinalizer)
 }
 
-func (k *Kind) isOurFinalizer(finalizer string) bool {
+// HasDefaultFinalizer reports whether the primary has one that no other operator can have put there.
+func (k *Kind) HasDefaultFinalizer(primary client.Object) bool {
+	return slices.ContainsFunc(primary.GetFinalizers(), k.isDefaultFinalizer)
+}
+
+func (k *Kind) isDefaultFinalizer(finalizer string) bool {
 	manager, is := strings.CutPrefix(finalizer, stamp.FinalizerPrefix)
 	return is && slices.Contains(k.Managers, manager)
+}
+
+func (k *Kind) isOurFinalizer(finalizer string) bool {
+	return finalizer == k.Finalizer || k.isDefaultFinalizer(finalizer) || slices.Contains(k.PreviousFinalizers, finalizer)
+}
+
+// isReplaced reports whether a finalizer is ours, under a name that the author has given up.
+func (k *Kind) isReplaced(finalizer string) bool {
+	return k.isOurFinalizer(finalizer) && finalizer != k.Finalizer && (k.Finalizer != "" || !k.isDefaultFinalizer(finalizer))
+}
+
+// FinalizerDue reports whether Finalize has work, whatever the dependents need.
+func (s *Session) FinalizerDue() bool {
+	return s.Finalizer != "" && !s.Finalized() || slices.ContainsFunc(s.Latest().GetFinalizers(), s.isReplaced)
 }
 
 // Finalized reports whether the primary has our finalizer now.
@@ -29,18 +49,20 @@ func (s *Session) Finalized() bool { return s.HasFinalizer(s.Latest()) }
 
 // Finalize makes sure that the primary cannot go before its dependents are removed.
 // It must come before anything is created that the garbage collector will not take.
+// An earlier name is replaced in the same write, so that the primary is never without one.
 func (s *Session) Finalize() error {
-	if s.Finalized() {
+	if s.Finalized() && !s.FinalizerDue() {
 		return nil
 	}
 	return s.edit(func(_ *version, next client.Object) error {
-		switch {
-		case s.HasFinalizer(next):
+		switch deleting := next.GetDeletionTimestamp() != nil; {
+		case s.HasFinalizer(next) && (deleting || !s.FinalizerDue()):
 			return errUnchanged
-		case next.GetDeletionTimestamp() != nil:
+		case deleting:
 			return ErrGone
 		}
-		controllerutil.AddFinalizer(next, stamp.FinalizerPrefix+s.Managers[0])
+		next.SetFinalizers(slices.DeleteFunc(next.GetFinalizers(), s.isReplaced))
+		controllerutil.AddFinalizer(next, cmp.Or(s.Finalizer, stamp.FinalizerPrefix+s.Managers[0]))
 		return nil
 	})
 }

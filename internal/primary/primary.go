@@ -28,7 +28,10 @@ type Settings struct {
 	Prototype client.Object
 	// StateField is the JSON name of the status field that holds a copy of the state, if any.
 	StateField string
-	Cluster    cluster.Cluster
+	// Finalizer is the name that the author has chosen, if any. Every primary then has it.
+	Finalizer          string
+	PreviousFinalizers []string
+	Cluster            cluster.Cluster
 	// Wake asks for a pass. It is nil if nothing is watched.
 	Wake func(primary client.ObjectKey)
 }

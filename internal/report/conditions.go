@@ -26,6 +26,8 @@ type Status = map[string]any
 type Conditions struct {
 	Prefix string
 	Groups []Group
+	// CustomGeneration leaves status.observedGeneration to the author.
+	CustomGeneration bool
 }
 
 // Group is a group that has a condition of its own.
@@ -44,6 +46,21 @@ func (c Conditions) StalledType() string { return c.Prefix + "Stalled" }
 func (c Conditions) Ready(status Status) map[string]any {
 	ready, _ := find(status, c.ReadyType())
 	return ready
+}
+
+// WroteLast reports whether a status has the workflow's Ready condition, and shows no sign
+// that another operator has handled the primary since.
+func (c Conditions) WroteLast(status Status) bool {
+	ready := c.Ready(status)
+	observed, _ := status["observedGeneration"].(int64)
+	if ours, stated := ready["observedGeneration"].(int64); stated && c.Prefix == "" && observed > ours {
+		return false
+	}
+	switch ready["reason"] {
+	case reasonConverged, reasonConverging, ReasonFailed, reasonTimedOut, reasonDeleting, reasonPaused:
+		return true
+	}
+	return false
 }
 
 // ShowsOverdue reports whether a status says of a dependent what it would after its timeout.
@@ -81,7 +98,7 @@ func (c Conditions) Put(status, before Status, p *Pass, now time.Time) {
 			set(g.Type, p.readiness(members, settled))
 		}
 	}
-	if c.Prefix == "" {
+	if c.Prefix == "" && !c.CustomGeneration {
 		status["observedGeneration"] = p.Generation
 	}
 }

@@ -1,6 +1,8 @@
 package report
 
 import (
+	"fmt"
+	"hash/crc32"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -15,6 +17,8 @@ import (
 const (
 	maxNoteBytes   = 1024
 	maxActionBytes = 128
+	// MaxEventReasonBytes is the limit for its reason.
+	MaxEventReasonBytes = 128
 )
 
 // Announcer tells of passes in the log and through Events.
@@ -38,9 +42,7 @@ type phase struct {
 // Announce tells of one pass. before gives the status that the pass found, or nil if its kind has none.
 func (a Announcer) Announce(log logr.Logger, primary runtime.Object, p *Pass, told *Told, before func() Status) {
 	send := func(related runtime.Object, eventType, reason, action, note string) {
-		if a.Recorder != nil {
-			a.Recorder.Eventf(primary, related, eventType, reason, Clip(action, maxActionBytes), "%s", Clip(note, maxNoteBytes))
-		}
+		a.send(primary, related, eventType, reason, action, note)
 	}
 	for _, warning := range append(a.newlyLeft(p, told, before), p.Warnings...) {
 		log.Info("Warning: "+warning.Message, "dependent", warning.Dependent)
@@ -86,6 +88,19 @@ func (a Announcer) Announce(log logr.Logger, primary runtime.Object, p *Pass, to
 		send(nil, corev1.EventTypeWarning, now.reason, strings.Join(failing, ","), Message(p.Outcomes))
 	default:
 		send(nil, corev1.EventTypeNormal, now.reason, "Reconcile", Message(p.Outcomes))
+	}
+}
+
+// Send sends an Event of the author's. The recorder merges those that differ only in
+// their notes, so the action ends in a checksum of the note.
+func (a Announcer) Send(primary runtime.Object, e Event) {
+	sum := fmt.Sprintf(" %08x", crc32.ChecksumIEEE([]byte(e.Note)))
+	a.send(primary, nil, e.Type, e.Reason, Clip(e.Dependent, maxActionBytes-len(sum))+sum, e.Note)
+}
+
+func (a Announcer) send(primary, related runtime.Object, eventType, reason, action, note string) {
+	if a.Recorder != nil {
+		a.Recorder.Eventf(primary, related, eventType, reason, Clip(action, maxActionBytes), "%s", Clip(note, maxNoteBytes))
 	}
 }
 

@@ -105,6 +105,9 @@ const (
 // Warning is something that deserves an Event but changes no state.
 type Warning struct{ Dependent, Reason, Message string }
 
+// Event is one that a function of the author's has asked for.
+type Event struct{ Dependent, Type, Reason, Note string }
+
 // LeftBehind is the reason of a Warning about something that stays and may not be meant to.
 const LeftBehind = "LeftBehind"
 

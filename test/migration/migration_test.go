@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/harness"
 	v1 "github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
@@ -64,7 +63,7 @@ func (o old) Reconcile(ctx context.Context, app *v1.App) (ctrl.Result, error) {
 }
 
 func TestMovingARunningOperator(t *testing.T) {
-	f := harness.New(t, cluster.New(t, harness.AppCluster()))
+	f := newMove(t).Fixture
 	f.StartOperator(harness.Config{Setup: func(mgr ctrl.Manager) error {
 		writer := client.WithFieldOwner(mgr.GetClient(), "manager")
 		return ctrl.NewControllerManagedBy(mgr).For(&v1.App{}).Complete(reconcile.AsReconciler(writer, old{writer}))

@@ -84,11 +84,12 @@ func TestARestartServesUnreadyPrimariesBeforeReadyOnes(t *testing.T) {
 	t.Parallel()
 	t.Run("by Ready", func(t *testing.T) { servesUnreadyFirst(t, "") })
 	t.Run("by a prefixed condition", func(t *testing.T) { servesUnreadyFirst(t, "Backup") })
+	t.Run("with a custom observedGeneration", func(t *testing.T) { servesUnreadyFirst(t, "", workflow.CustomObservedGeneration()) })
 }
 
-func servesUnreadyFirst(t *testing.T, prefix string) {
+func servesUnreadyFirst(t *testing.T, prefix string, options ...workflow.Option) {
 	w := newWorld(t)
-	p := plan{options: []workflow.Option{workflow.ConditionPrefix(prefix)}, schedule: appOptions{MaxConcurrency: 1}, declare: func(b *graph) {
+	p := plan{options: append(options, workflow.ConditionPrefix(prefix)), schedule: appOptions{MaxConcurrency: 1}, declare: func(b *graph) {
 		b.Add("Check", &check{Compute: func(_ *dependent.Scope, a *app) (bool, error) {
 			if a.Name == "b-waiting" {
 				return false, dependent.Wait("not yet")

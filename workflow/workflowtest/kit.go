@@ -221,17 +221,18 @@ func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (Pass, sent
 }
 
 // Converge runs passes, marking everything ready in between, until the primary is
-// ready or gone. It returns the last pass, with the writes of all.
+// ready or gone. It returns the last pass, with the writes and Events of all.
 func (k *Kit[P]) Converge() Pass {
 	k.t.Helper()
 	var writes []string
+	var events []workflow.Event
 	for idle := 0; ; idle++ {
 		p := k.Pass()
 		if len(p.Writes) > 0 {
 			idle = 0
 		}
-		if writes = append(writes, p.Writes...); p.Ready || !k.refresh() {
-			p.Writes = writes
+		if writes, events = append(writes, p.Writes...), append(events, p.Events...); p.Ready || !k.refresh() {
+			p.Writes, p.Events = writes, events
 			return p
 		}
 		if idle == 50 || len(writes) > 100_000 || k.t.Failed() {
