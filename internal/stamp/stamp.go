@@ -155,15 +155,19 @@ func (m Marks) Put(obj metav1.Object) bool {
 
 	before := obj.GetOwnerReferences()
 	references := slices.DeleteFunc(slices.Clone(before), m.Record.Primary.referredBy)
-	had := len(references) < len(before)
+	changed := len(references) < len(before)
 	if m.Reference != nil {
+		// The garbage collector cannot follow a reference to a version that is no longer served.
+		changed = !slices.ContainsFunc(before, func(ref metav1.OwnerReference) bool {
+			return m.Record.Primary.referredBy(ref) && ref.APIVersion == m.Reference.APIVersion
+		})
 		references = append(references, *m.Reference)
 	}
 	if len(references) == 0 {
 		references = nil
 	}
 	obj.SetOwnerReferences(references)
-	return labelled || annotated || had != (m.Reference != nil)
+	return labelled || annotated || changed
 }
 
 // PutContent is Put for content from matcher.Normalize, which it writes into. It spares
