@@ -34,6 +34,7 @@ type Desired struct {
 //
 //	spec.replicas
 //	spec.template.spec.containers[name=main].resources
+//	spec.volumeClaimTemplates[name=data].spec.resources
 //	metadata.annotations["example.com/revision"]
 func New(fields *unstructured.Unstructured, initialOnly ...string) (*Desired, error) {
 	if fields == nil {
@@ -44,7 +45,7 @@ func New(fields *unstructured.Unstructured, initialOnly ...string) (*Desired, er
 		return nil, errors.New("stringData is not folded into data; call Normalize first")
 	}
 	for _, text := range initialOnly {
-		path, err := parseInitialOnly(text)
+		path, err := parseInitialOnly(text, d.content)
 		if err != nil {
 			return nil, fmt.Errorf("initial-only field %q: %w", text, err)
 		}

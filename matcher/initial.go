@@ -1,12 +1,14 @@
 package matcher
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 )
 
-func parseInitialOnly(text string) ([]step, error) {
+func parseInitialOnly(text string, want any) ([]step, error) {
 	path, err := parsePath(text)
 	if err != nil {
 		return nil, err
@@ -19,7 +21,28 @@ func parseInitialOnly(text string) ([]step, error) {
 		root == "metadata" && (len(path) < 3 || path[1].field != "labels" && path[1].field != "annotations") {
 		return nil, errors.New("of an object's identity and metadata, only single labels and annotations can be initial-only")
 	}
-	return path, nil
+	return path, checkShape(want, path)
+}
+
+// checkShape refuses a path that could never name anything in want, whatever its values.
+func checkShape(want any, path []step) error {
+	for i, s := range path {
+		switch items, isList := want.([]any); {
+		case want == nil:
+			return nil
+		case s.key == nil && isList:
+			return fmt.Errorf("%s is a list; name an item by its key, as in [name=main]", path[i-1].field)
+		case s.key == nil:
+			want = asMap(want)[s.field]
+		case !isList:
+			return fmt.Errorf("%s is not a list", cmp.Or(path[i-1].field, "the item"))
+		default:
+			if want = nil; slices.ContainsFunc(items, s.selects) {
+				want = items[slices.IndexFunc(items, s.selects)]
+			}
+		}
+	}
+	return nil
 }
 
 // withLiveValue returns want with the value at path replaced by live's, or removed if live has
@@ -55,7 +78,7 @@ func withLiveValue(want, live any, path []step, keepNew bool) any {
 		return want
 	}
 	value := withLiveValue(fields[s.field], asMap(live)[s.field], path[1:], keepNew)
-	if value == nil && fields[s.field] == nil {
+	if _, stated := fields[s.field]; value == nil && !stated {
 		return want
 	}
 	out := make(map[string]any, len(fields)+1)

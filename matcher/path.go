@@ -18,11 +18,26 @@ type step struct {
 
 func (s step) selects(item any) bool {
 	for name, text := range s.key {
-		if value := asMap(item)[name]; value == nil || scalarText(value) != text {
+		if value := keyField(item, name); value == nil || scalarText(value) != text {
 			return false
 		}
 	}
 	return true
+}
+
+// keyField reads a key such as name or metadata.name. An item that is an object, such as
+// a claim template, goes by either.
+func keyField(item any, name string) any {
+	fields := asMap(item)
+	switch outer, inner, nested := strings.Cut(name, "."); {
+	case fields[name] != nil:
+		return fields[name]
+	case nested:
+		return keyField(fields[outer], inner)
+	case name == "name":
+		return asMap(fields["metadata"])[name]
+	}
+	return nil
 }
 
 // parsePath reads paths such as a.b[name=x,port=80].c["d.e"][0].
