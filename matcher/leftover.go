@@ -118,8 +118,22 @@ func suspects(root *node, cause metav1.StatusCause, restoring bool) []*node {
 		if found = append(found, fieldSuspects(trail, cause, restoring)...); i == 0 {
 			found = append(found, itemSuspects(trail, cause, restoring)...)
 		}
+		found = append(found, remnants(trail)...)
 	}
 	return found
+}
+
+// remnants lists the structs that we gave up and that the named field is in, innermost first. If
+// it is absent, those beside it count too: the server calls a CRD's webhook by an older name.
+func remnants(trail []*node) []*node {
+	var near []*node
+	if trail[len(trail)-1] == nil {
+		near = trail[len(trail)-2].children()
+	}
+	for _, n := range slices.Backward(trail[1 : len(trail)-1]) {
+		near = append(near, n)
+	}
+	return slices.DeleteFunc(near, func(n *node) bool { return !n.remnant })
 }
 
 func fieldSuspects(trail []*node, cause metav1.StatusCause, restoring bool) []*node {

@@ -13,6 +13,7 @@ type node struct {
 	leaf   any              // of anything else
 
 	foreign bool // the desired object does not set it
+	remnant bool // we gave it up, and it stays for what others have put in it
 	added   bool // the live object lacks it
 	changed bool // a leaf whose live value is another
 	dropped bool // left out of content
@@ -48,7 +49,7 @@ func merge(want, live any, ours, theirs owned) *node {
 	if want == nil && ours.some() && !theirs.some() {
 		return nil
 	}
-	n := &node{leaf: want, foreign: want == nil, added: live == nil}
+	n := &node{leaf: want, foreign: want == nil, remnant: want == nil && ours.below != nil, added: live == nil}
 	atomic := (ours.whole() || theirs.whole()) && ours.below == nil && theirs.below == nil
 	switch {
 	case want == nil && ours.below == nil:
