@@ -21,7 +21,8 @@ import (
 // It drops status, server-set metadata, this package's annotations, nulls, and zero structs in
 // omitempty fields. It keeps what an author can only have meant: a pointer to an empty struct
 // or to zero, and a required field such as an empty podSelector. A Secret's stringData is
-// folded into its data. Unstructured content may hold any Go value that has a JSON form.
+// folded into its data. An aggregated ClusterRole's rules and an empty caBundle are dropped,
+// since a controller fills them in. Unstructured content may hold any Go value that has a JSON form.
 func Normalize(obj client.Object, gvk schema.GroupVersionKind) (*unstructured.Unstructured, error) {
 	fields, err := content.Object(obj)
 	if err != nil {
@@ -41,6 +42,8 @@ func Normalize(obj client.Object, gvk schema.GroupVersionKind) (*unstructured.Un
 			dropEmptyProtocols(fields["spec"])
 		}
 	}
+	content.DropNulls(fields, nil)
+	dropPlaceholders(fields, gvk)
 	fields["apiVersion"], fields["kind"] = gvk.ToAPIVersionAndKind()
 	if gvk.GroupKind() == secret.Kind {
 		if err := foldSecret(fields); err != nil {
@@ -66,6 +69,30 @@ func dropEmptyProtocols(value any) {
 	}
 	for _, field := range asMap(value) {
 		dropEmptyProtocols(field)
+	}
+}
+
+// dropPlaceholders leaves out what manifests state only for a controller to overwrite.
+func dropPlaceholders(fields map[string]any, gvk schema.GroupVersionKind) {
+	dropEmptyBundle := func(config any) {
+		if asMap(config)["caBundle"] == "" {
+			delete(asMap(config), "caBundle")
+		}
+	}
+	switch gvk.Group {
+	case "rbac.authorization.k8s.io":
+		if fields["aggregationRule"] != nil {
+			delete(fields, "rules")
+		}
+	case "admissionregistration.k8s.io":
+		for _, webhook := range asList(fields["webhooks"]) {
+			dropEmptyBundle(asMap(webhook)["clientConfig"])
+		}
+	case "apiregistration.k8s.io":
+		dropEmptyBundle(fields["spec"])
+	case kinds.Definition.Group:
+		config, _, _ := unstructured.NestedFieldNoCopy(fields, "spec", "conversion", "webhook", "clientConfig")
+		dropEmptyBundle(config)
 	}
 }
 

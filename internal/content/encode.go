@@ -2,8 +2,8 @@
 // at a time, or as a hash.
 //
 // Content is made of map[string]any, []any, string, int64, float64 and bool. It is what
-// encoding/json would give, less nulls in maps, the zero structs that omitempty fails to
-// omit, and a typed object's managedFields.
+// encoding/json would give, less the nulls that stand for nil pointers, maps and slices, the zero
+// structs that omitempty fails to omit, and a typed object's managedFields.
 package content
 
 import (
@@ -78,7 +78,7 @@ func encode(value any, depth int) (any, error) {
 			if err != nil {
 				return nil, inField(name, err)
 			}
-			if encoded != nil {
+			if encoded != nil || item == nil {
 				out[name] = encoded
 			}
 		}
@@ -231,7 +231,7 @@ func (p *plan) encodeMap(v reflect.Value, depth int) (any, error) {
 		switch {
 		case err != nil:
 			return nil, inField(name, err)
-		case encoded != nil:
+		case encoded != nil, p.elem.custom != nil && item.Kind() == reflect.Struct, item.Kind() == reflect.Interface && item.IsNil():
 			out[name] = encoded
 		case p.elem.custom == nil && isBytes(item.Type()):
 			out[name] = "" // a Secret's key with an empty value is still a key

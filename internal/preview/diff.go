@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
 )
@@ -46,12 +48,12 @@ func (c *Client) Diff(kind schema.GroupKind, key client.ObjectKey, secrets Secre
 }
 
 // lines does not fold long text as kubectl's YAML does, which would shift its later lines.
-func lines(content map[string]any) ([]string, error) {
+func lines(fields map[string]any) ([]string, error) {
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	err := errors.Join(encoder.Encode(content), encoder.Close())
+	err := errors.Join(encoder.Encode(fields), encoder.Close())
 	return slices.Collect(strings.Lines(text.String())), err
 }
 
@@ -63,7 +65,9 @@ func essentials(obj *unstructured.Unstructured) map[string]any {
 		unstructured.RemoveNestedField(obj.Object, "metadata", name)
 	}
 	dropKeys(obj, "annotations", matcher.DigestAnnotation, matcher.ResidueAnnotation, corev1.LastAppliedConfigAnnotation)
-	dropNulls(obj.Object)
+	// Older servers send "creationTimestamp: null", and Go's types do not.
+	native := kinds.Native(idOf(obj).kind)
+	content.DropNulls(obj.Object, func(path string) bool { return native || strings.HasSuffix(path, ".creationTimestamp") })
 	// A StatefulSet's claims have these in JSON, and lack them in protobuf.
 	claims, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "spec", "volumeClaimTemplates")
 	if claims, is := claims.([]any); is {
@@ -93,21 +97,5 @@ func dropKeys(obj *unstructured.Unstructured, field string, keys ...string) {
 	}
 	if left, _, _ := unstructured.NestedMap(obj.Object, "metadata", field); len(left) == 0 {
 		unstructured.RemoveNestedField(obj.Object, "metadata", field)
-	}
-}
-
-// dropNulls evens out "creationTimestamp: null", which older servers send and Go's types do not.
-func dropNulls(v any) {
-	switch v := v.(type) {
-	case map[string]any:
-		for name, field := range v {
-			if dropNulls(field); field == nil {
-				delete(v, name)
-			}
-		}
-	case []any:
-		for _, item := range v {
-			dropNulls(item)
-		}
 	}
 }
