@@ -26,11 +26,22 @@ func WasAppliedWith(live client.Object, gvk schema.GroupVersionKind, manager str
 	sent.SetNamespace(live.GetNamespace())
 	sent.SetName(live.GetName())
 	sent.SetOwnerReferences(references)
-	if sent, err = matcher.Normalize(sent, gvk); err != nil {
+	return hasDigest(sent, gvk, matcher.Recorded(live).Digest)
+}
+
+// isAllApplied reports whether the digest on live is that of all its content. A default, or
+// anything that someone has added, makes it false.
+func isAllApplied(live client.Object, gvk schema.GroupVersionKind) bool {
+	return hasDigest(live, gvk, matcher.Recorded(live).Digest)
+}
+
+func hasDigest(obj client.Object, gvk schema.GroupVersionKind, digest string) bool {
+	sent, err := Normalize(obj, gvk)
+	if err != nil {
 		return false
 	}
 	desired, err := matcher.New(sent)
-	return err == nil && desired.Digest() == matcher.Recorded(live).Digest
+	return err == nil && desired.Digest() == digest
 }
 
 // extract returns the part of some content that is in the set.

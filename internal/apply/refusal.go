@@ -100,7 +100,11 @@ func (u *update) checkReplacement(ctx context.Context, fresh *unstructured.Unstr
 		// A replace can be invalid just for lacking what the server filled in, such as a Job's selector.
 		return &refused{refusal: refusal, advice: "a field that someone else set is in the way"}
 	}
+	return u.checkSuccessor(ctx, refusal)
+}
 
+// checkSuccessor returns ErrReplace if nothing but its name keeps a new object out.
+func (u *update) checkSuccessor(ctx context.Context, refusal error) error {
 	successor, err := u.desired.Object(nil)
 	if err != nil {
 		return err

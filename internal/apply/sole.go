@@ -31,33 +31,68 @@ func (u *update) ownAlone(ctx context.Context) error {
 		return nil // no fields are tracked here
 	}
 	ours := fieldsOf(after[i])
-
-	var entries []metav1.ManagedFieldsEntry
-	var shared bool
-	for _, entry := range after {
-		if u.isOurs(entry) {
-			continue
-		}
-		fields := fieldsOf(entry)
-		if u.isAnothers(entry) {
-			shared = shared || !fields.Intersection(ours).Empty()
-			fields = filter(fields, func(path fieldpath.Path) bool { return !reaches(ours, structOf(path)) })
-		}
-		if entries, err = appendEntry(entries, entry, fields); err != nil {
+	entries, shared, err := u.unshare(after, ours, u.isAnothers)
+	if err != nil || !shared {
+		return err
+	}
+	// What we applied before stays ours, so that an apply drops what is no longer desired.
+	switch j := slices.IndexFunc(before, u.isOurs); {
+	case j < 0:
+	case before[j].APIVersion == after[i].APIVersion:
+		ours = ours.Union(fieldsOf(before[j]))
+	default:
+		if entries, err = appendEntry(entries, u.waitingEntry(before[j].APIVersion), fieldsOf(before[j])); err != nil {
 			return err
 		}
-	}
-	if !shared {
-		return nil
-	}
-	// What we applied before stays ours, so that the apply drops what is no longer desired.
-	if j := slices.IndexFunc(before, u.isOurs); j >= 0 {
-		ours = ours.Union(fieldsOf(before[j]))
 	}
 	if entries, err = appendEntry(entries, after[i], ours.Difference(fieldpath.NewSet(digestField))); err != nil {
 		return err
 	}
 	return u.setManagedFields(ctx, entries)
+}
+
+// unshare returns all entries but ours, with our fields taken out of those that from picks.
+func (w Writer) unshare(all []metav1.ManagedFieldsEntry, ours *fieldpath.Set, from func(metav1.ManagedFieldsEntry) bool) (entries []metav1.ManagedFieldsEntry, shared bool, err error) {
+	for _, entry := range all {
+		if w.isOurs(entry) {
+			continue
+		}
+		fields := fieldsOf(entry)
+		if from(entry) {
+			shared = shared || !fields.Intersection(ours).Empty()
+			fields = filter(fields, func(path fieldpath.Path) bool { return !reaches(ours, structOf(path)) })
+		}
+		if entries, err = appendEntry(entries, entry, fields); err != nil {
+			return nil, false, err
+		}
+	}
+	return entries, shared, nil
+}
+
+// untrackedManager gets all that is in an object without managedFields, at anyone's next apply.
+const untrackedManager = "before-first-apply"
+
+func isUntracked(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == untrackedManager }
+
+func (w Writer) sharesUntracked(live client.Object) bool {
+	entries := live.GetManagedFields()
+	i, j := slices.IndexFunc(entries, w.isOurs), slices.IndexFunc(entries, isUntracked)
+	return i >= 0 && j >= 0 && !fieldsOf(entries[i]).Intersection(fieldsOf(entries[j])).Empty()
+}
+
+// ownUntracked is ownAlone for that manager. It follows the apply, whose response is the
+// first sign of it where a cache strips managedFields.
+func (u *update) ownUntracked(ctx context.Context) error {
+	if !u.sharesUntracked(u.live) {
+		return nil
+	}
+	all := u.live.GetManagedFields()
+	ours := all[slices.IndexFunc(all, u.isOurs)]
+	entries, _, err := u.unshare(all, fieldsOf(ours), isUntracked)
+	if err != nil {
+		return err
+	}
+	return u.setManagedFields(ctx, append(entries, ours))
 }
 
 func (w Writer) isAnothers(entry metav1.ManagedFieldsEntry) bool {

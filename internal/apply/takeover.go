@@ -1,22 +1,27 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
-	"strconv"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/util/csaupgrade"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 )
 
-// NeedsTakeover reports whether a previous manager still owns fields of live. An Update makes
-// them ours, and so removes those that are no longer desired.
+// NeedsTakeover reports whether live has fields that are to become ours alone: a previous
+// manager's, or those that were there when its managedFields were cleared. An Update sees to that.
 func (w Writer) NeedsTakeover(live client.Object) bool {
+	return w.hasPrevious(live) || w.sharesUntracked(live)
+}
+
+func (w Writer) hasPrevious(live client.Object) bool {
 	return slices.ContainsFunc(live.GetManagedFields(), w.isPrevious)
 }
 
@@ -58,13 +63,76 @@ func (w Writer) isOurs(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Manager == w.Manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 }
 
-// takeOver moves previous managers' fields into our Apply entry. It changes no content.
+// takeOver moves previous managers' fields into our Apply entry, if there are any. It changes no content.
+//
+// An entry has the fields of one API version, and only the server can convert them. So those of
+// other versions wait under the clearing manager, each for an apply of its own.
 func (u *update) takeOver(ctx context.Context) error {
-	entries, err := u.mergedEntries(u.live.GetManagedFields())
-	if err != nil {
-		return err
+	if !u.hasPrevious(u.live) {
+		return nil
+	}
+	var entries []metav1.ManagedFieldsEntry
+	taken := map[string]*fieldpath.Set{}
+	for _, entry := range u.live.GetManagedFields() {
+		fields, ours := fieldsOf(entry), u.isOurs(entry)
+		if !ours && !u.isPrevious(entry) && !slices.Contains(u.PreviousManagers, entry.Manager) {
+			entries = append(entries, entry)
+			continue
+		}
+		var err error
+		if entry.APIVersion, err = u.servedAs(entry.APIVersion); err != nil {
+			return err
+		}
+		if ours || u.isPrevious(entry) {
+			inherited := fields
+			if !ours {
+				inherited = u.inheritable(entry)
+			}
+			taken[entry.APIVersion] = inherited.Union(cmp.Or(taken[entry.APIVersion], &fieldpath.Set{}))
+			fields = fields.Difference(inherited)
+		}
+		if entries, err = appendEntry(entries, entry, fields); err != nil {
+			return err
+		}
+	}
+
+	// The current version goes last, since each apply leaves our entry in that one.
+	versions := slices.Sorted(maps.Keys(taken))
+	first := versions[max(0, slices.IndexFunc(versions, func(version string) bool { return version != u.kind.GroupVersion().String() }))]
+	for _, version := range versions {
+		entry := u.waitingEntry(version)
+		if version == first {
+			entry.Manager, entry.Operation = u.Manager, metav1.ManagedFieldsOperationApply
+		}
+		// Until we own the digest again the object does not match, so a crash cannot lose the apply
+		// that has to follow.
+		var err error
+		if entries, err = appendEntry(entries, entry, taken[version].Difference(fieldpath.NewSet(digestField))); err != nil {
+			return err
+		}
 	}
 	return u.setManagedFields(ctx, entries)
+}
+
+// waitingEntry returns an entry for fields that the next takeover collects.
+func (w Writer) waitingEntry(version string) metav1.ManagedFieldsEntry {
+	return metav1.ManagedFieldsEntry{
+		Manager: w.clearingManager(), Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: version, FieldsType: "FieldsV1",
+	}
+}
+
+// servedAs returns version, or the kind's own if that one has gone. The server would throw
+// away an entry that it cannot convert, and most fields keep their names.
+func (u *update) servedAs(version string) (string, error) {
+	current := u.kind.GroupVersion().String()
+	if version == current {
+		return current, nil
+	}
+	_, err := u.Client.RESTMapper().RESTMapping(u.kind.GroupKind(), schema.FromAPIVersionAndKind(version, u.kind.Kind).Version)
+	if meta.IsNoMatchError(err) {
+		return current, nil
+	}
+	return version, err
 }
 
 func (u *update) setManagedFields(ctx context.Context, entries []metav1.ManagedFieldsEntry) error {
@@ -85,37 +153,4 @@ func (u *update) patch(ctx context.Context, patch []byte) error {
 		u.live, u.written = response, response
 	}
 	return err
-}
-
-func (w Writer) mergedEntries(entries []metav1.ManagedFieldsEntry) (_ []metav1.ManagedFieldsEntry, err error) {
-	obj := &metav1.PartialObjectMetadata{}
-	var names []string
-	for i, entry := range entries {
-		if !w.isPrevious(entry) {
-			obj.ManagedFields = append(obj.ManagedFields, *entry.DeepCopy()) // csaupgrade writes through FieldsV1
-			continue
-		}
-		taken := w.inheritable(entry)
-		if obj.ManagedFields, err = appendEntry(obj.ManagedFields, entry, fieldsOf(entry).Difference(taken)); err != nil {
-			return nil, err
-		}
-		// csaupgrade takes one Update entry per name, and no Apply entry.
-		entry.Manager, entry.Operation = w.Manager+"/"+strconv.Itoa(i), metav1.ManagedFieldsOperationUpdate
-		names = append(names, entry.Manager)
-		if obj.ManagedFields, err = appendEntry(obj.ManagedFields, entry, taken); err != nil {
-			return nil, err
-		}
-	}
-	for _, name := range names {
-		if err := csaupgrade.UpgradeManagedFields(obj, sets.New(name), w.Manager); err != nil {
-			return nil, err
-		}
-	}
-
-	// Until we own the digest again the object does not match, so a crash cannot lose the apply
-	// that has to follow.
-	ours := obj.ManagedFields[slices.IndexFunc(obj.ManagedFields, w.isOurs)]
-	raw, err := fieldsOf(ours).Difference(fieldpath.NewSet(digestField)).ToJSON()
-	ours.FieldsV1.SetRawBytes(raw)
-	return obj.ManagedFields, err
 }

@@ -1,7 +1,7 @@
 // Package apply writes one object's content by forced server-side apply. It never deletes.
 //
 // A create or an update is one request in the ordinary case. More follow only to store a
-// residue, to take over from an earlier field manager, or after the server refuses an update.
+// residue, to take over from an earlier field manager, or after the server refuses one.
 package apply
 
 import (
@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -73,7 +74,9 @@ type UpdateOptions struct {
 // Create creates the object, or returns ErrStale if it exists.
 func (w Writer) Create(ctx context.Context, d *matcher.Desired) (Written, error) {
 	response, err := w.apply(ctx, d, nil, "", false)
-	if err != nil {
+	if NeedsPlainCreate(err) {
+		return w.createPlainly(ctx, d)
+	} else if err != nil {
 		return Written{}, explain(d, nil, err)
 	}
 	return w.storeResidue(ctx, d, response)
@@ -81,7 +84,11 @@ func (w Writer) Create(ctx context.Context, d *matcher.Desired) (Written, error)
 
 // Update brings live, which it does not change, to the desired content.
 func (w Writer) Update(ctx context.Context, d *matcher.Desired, live client.Object, o UpdateOptions) (Written, error) {
-	u := update{Writer: w, UpdateOptions: o, desired: d, live: live}
+	want, err := d.Object(nil)
+	if err != nil {
+		return Written{}, err
+	}
+	u := update{Writer: w, UpdateOptions: o, desired: d, kind: want.GroupVersionKind(), live: live}
 	if err := u.run(ctx); err != nil {
 		return Written{Object: u.written}, explain(d, u.live, err)
 	}
@@ -93,8 +100,10 @@ type update struct {
 	Writer
 	UpdateOptions
 	desired *matcher.Desired
+	kind    schema.GroupVersionKind
 	live    client.Object // the latest that is known of the object
 	written client.Object // the last response to a write
+	allOurs bool          // it has no managedFields, and nothing in it but our last apply
 }
 
 func (u *update) run(ctx context.Context) error {
@@ -105,6 +114,10 @@ func (u *update) run(ctx context.Context) error {
 		}
 		u.live = fresh
 	}
+	if u.Changed && len(u.live.GetManagedFields()) == 0 {
+		u.allOurs = isAllApplied(u.live, u.kind)
+		u.Lock = u.Lock || u.allOurs
+	}
 	refusal := u.takeOverAndApply(ctx)
 	if !apierrors.IsInvalid(refusal) || isStale(refusal) {
 		return refusal
@@ -112,36 +125,41 @@ func (u *update) run(ctx context.Context) error {
 	return u.afterRefusal(ctx, refusal)
 }
 
+// maxRounds bounds the applies of a takeover, which needs one for each API version.
+const maxRounds = 5
+
 func (u *update) takeOverAndApply(ctx context.Context) error {
-	if u.NeedsTakeover(u.live) {
+	for round := 0; round == 0 || round < maxRounds && u.hasPrevious(u.live); round++ {
 		if err := u.takeOver(ctx); err != nil {
 			return err
 		}
-	}
-	if u.Sole {
-		if err := u.ownAlone(ctx); err != nil {
+		if u.Sole && round == 0 {
+			if err := u.ownAlone(ctx); err != nil {
+				return err
+			}
+		}
+		if err := u.checkHeadless(ctx); err != nil {
 			return err
 		}
+		// The last residue is the best guess at the next, and a right guess saves the second write.
+		response, err := u.apply(ctx, u.desired, u.live, matcher.Recorded(u.live).Residue, u.Lock)
+		if err != nil {
+			return err
+		}
+		if u.live, u.written, u.PreviousManagers = response, response, nil; u.allOurs {
+			u.PreviousManagers = []string{untrackedManager}
+		}
 	}
-	// The last residue is the best guess at the next, and a right guess saves the second write.
-	response, err := u.apply(ctx, u.desired, u.live, matcher.Recorded(u.live).Residue, u.Lock)
-	if err == nil {
-		u.live, u.written = response, response
-	}
-	return err
+	return u.ownUntracked(ctx)
 }
 
 // read returns the object with nothing stripped, provided that it is still the one that was judged.
-func (u *update) read(ctx context.Context) (*unstructured.Unstructured, error) {
-	want, err := u.desired.Object(nil)
-	if err != nil {
-		return nil, err
-	}
+func (u *update) read(ctx context.Context) (_ *unstructured.Unstructured, err error) {
 	fresh := &unstructured.Unstructured{}
-	fresh.SetGroupVersionKind(want.GroupVersionKind())
 	if u.Reader == nil {
 		fresh.Object, err = toUnstructured(u.live)
-		fresh.SetGroupVersionKind(want.GroupVersionKind())
+	}
+	if fresh.SetGroupVersionKind(u.kind); u.Reader == nil {
 		return fresh, err
 	}
 	if err := u.Reader.Get(ctx, client.ObjectKeyFromObject(u.live), fresh); err != nil {
@@ -210,12 +228,16 @@ func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Objec
 			body.SetResourceVersion(live.GetResourceVersion())
 		}
 	}
-	response := w.target(body)
-	response.SetResourceVersion(body.GetResourceVersion())
 	// An apply refuses unknown fields anyway. Field validation would only have the server parse
 	// it a second time, for repeated keys, which ours cannot have.
-	return response, w.Client.Patch(ctx, response, applyPatch{body},
-		append(options, client.FieldOwner(w.Manager), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationIgnore))...)
+	options = append(options, client.FieldOwner(w.Manager), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationIgnore))
+	for version := body.GetResourceVersion(); ; {
+		response := w.target(body)
+		response.SetResourceVersion(version)
+		if err := w.Client.Patch(ctx, response, applyPatch{body}, options...); err == nil || !dropRefusedNulls(body, err) {
+			return response, err
+		}
+	}
 }
 
 func stamp(body *unstructured.Unstructured, record matcher.Record) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
@@ -128,7 +129,7 @@ func (w *work) normalize(obj client.Object) (*unstructured.Unstructured, error) 
 	if stated.Kind != "" && stated.Kind != gvk.Kind || stated.Version != "" && stated.GroupVersion() != gvk.GroupVersion() {
 		return nil, fmt.Errorf("a %s of %s, but the dependent is declared as a %s of %s", stated.Kind, stated.GroupVersion(), gvk.Kind, gvk.GroupVersion())
 	}
-	fields, err := matcher.Normalize(obj, gvk)
+	fields, err := apply.Normalize(obj, gvk)
 	if err != nil {
 		return nil, fmt.Errorf("a %s that cannot be encoded: %w", gvk.Kind, err)
 	}

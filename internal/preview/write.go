@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
@@ -116,6 +117,10 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 		err = c.Client.Patch(ctx, response, client.RawPatch(types.ApplyPatchType, body), options...)
 		if err == nil && h.written {
 			response, err = c.afterTakeover(ctx, h, response)
+		} else if before == nil && apply.NeedsPlainCreate(err) {
+			response = sent.DeepCopy()
+			response.SetResourceVersion("")
+			err = c.Create(ctx, response)
 		}
 	}
 	if err != nil {
