@@ -3,10 +3,7 @@ package objects
 import (
 	"errors"
 
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,7 +28,7 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	propagation := metav1.DeletePropagationBackground
 	if w.store.GVK().GroupKind() == statefulSet {
 		propagation = metav1.DeletePropagationOrphan // its pods and claims go on, under the new one
-		if err := checkSelector(t.content, live); err != nil {
+		if err := w.handPodsOver(t.content, live); err != nil {
 			return err
 		}
 	}
@@ -52,34 +49,6 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	}
 	it.ours = false
 	return errAgain
-}
-
-// checkSelector refuses a new StatefulSet that may not take up the old one's pods. They
-// would be left with no owner, holding the names that it needs for its own.
-func checkSelector(desired, live client.Object) error {
-	var next, old appsv1.StatefulSet
-	for from, to := range map[client.Object]*appsv1.StatefulSet{desired: &next, live: &old} {
-		fields, err := content.Unstructured(from)
-		if err == nil {
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, to)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	selector, err := metav1.LabelSelectorAsSelector(next.Spec.Selector)
-	was, wasErr := metav1.LabelSelectorAsSelector(old.Spec.Selector)
-	switch status := old.Status; {
-	case err != nil || wasErr != nil:
-		return errors.Join(err, wasErr)
-	case selector.String() == was.String(), status.Replicas == 0 && old.Spec.Replicas != nil && *old.Spec.Replicas == 0:
-		return nil
-	case !selector.Matches(labels.Set(old.Spec.Template.Labels)):
-		return errors.New("spec.selector cannot change to one that its pods do not match; revert it, or first give them the new labels or scale it to zero")
-	case status.UpdatedReplicas < status.Replicas || status.Replicas > 0 && status.ObservedGeneration < old.Generation:
-		return errors.New("spec.selector cannot change while some of its pods have an older template")
-	}
-	return nil
 }
 
 // succeeding gives a replacement the initial-only fields of the object that it replaces.
