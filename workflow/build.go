@@ -40,7 +40,7 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	if len(b.entries) > maxDependents {
 		return nil, w.named(fmt.Errorf("it has %d dependents, and the limit is %d; use a Set for many objects of one kind", len(b.entries), maxDependents))
 	}
-	c := &construction[P]{Builder: *b, w: w, byName: map[string]int{}, identities: map[any]int{}}
+	c := &construction[P]{Builder: *b, w: w, byName: map[string]int{}, identities: map[any]int{}, byWake: map[<-chan client.ObjectKey]string{}}
 	c.problems = slices.Clone(b.problems)
 	c.applyOptions()
 	for i, e := range b.entries {
@@ -88,6 +88,10 @@ type construction[P client.Object] struct {
 	w          *Workflow[P]
 	byName     map[string]int
 	identities map[any]int
+	byEntry    map[*entry[P]]int
+	byField    map[string]*entry[P]
+	byWake     map[<-chan client.ObjectKey]string
+	unknown    int // counts the edges that lead to no name
 }
 
 func (c *construction[P]) applyOptions() {
@@ -210,12 +214,10 @@ func (c *construction[P]) configure(n *pass.Node, declared dependent.Declaration
 		n.Retain = func(primary client.Object) bool { return retain(primary.(P)) }
 	}
 	if declared.Wake != nil {
-		for other, wake := range c.w.wakes {
-			if wake == declared.Wake {
-				c.problem("%s has the same Wake channel as %s, and each would miss messages", n.Name, other)
-			}
+		if other, taken := c.byWake[declared.Wake]; taken {
+			c.problem("%s has the same Wake channel as %s, and each would miss messages", n.Name, other)
 		}
-		c.w.wakes[n.Name] = declared.Wake
+		c.w.wakes[n.Name], c.byWake[declared.Wake] = declared.Wake, n.Name
 	}
 
 	c.w.rules[n.Name] = slices.Clone(declared.Rules)

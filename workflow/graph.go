@@ -55,7 +55,5 @@ func (c *construction[P]) addVertex(e *entry[P], n *pass.Node) {
 
 func (v *Vertex) addEdge(kind verb, target string) {
 	list := map[verb]*[]string{dependsOn: &v.DependsOn, uses: &v.Uses, after: &v.After}[kind]
-	if !slices.Contains(*list, target) {
-		*list = append(*list, target)
-	}
+	*list = append(*list, target)
 }

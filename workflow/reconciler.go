@@ -194,6 +194,9 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 	defer debug.Info("Pass ends")
 	tick := r.advanceTick(t, primary)
 	p, err := r.runner.Run(ctx, &t.memory, primary, cached)
+	if p != nil {
+		defer p.Engine.End()
+	}
 	if p == nil || ctx.Err() != nil {
 		return p, reconcile.Result{}, err
 	}

@@ -51,11 +51,15 @@ func Call[T any](r *Run, name string, fn func() (T, error)) (T, error) {
 		defer r.resume(outer, time.Now())
 	}
 	c := &call[T]{run: r, name: name, fn: fn, deadline: deadline{at: time.Now().Add(r.node.Timeout)}, returned: make(chan struct{})}
+	if l := r.look; l != nil && !l.until.IsZero() && l.until.Before(c.at) {
+		c.at = l.until
+	}
+	left := time.Until(c.at)
 	if err := r.begin(&c.deadline); err != nil {
 		return zero, err
 	}
 	go c.execute()
-	if !r.await(&c.deadline, c.returned) {
+	if !r.await(&c.deadline, left, c.returned) {
 		return zero, r.stuckError()
 	}
 
@@ -74,7 +78,7 @@ func Call[T any](r *Run, name string, fn func() (T, error)) (T, error) {
 		return c.value, nil
 	}
 	if !time.Now().Before(c.at) && r.pass.ctx.Err() == nil && report.AsWait(err) == nil {
-		err = fmt.Errorf("%s timed out after %s: %w", name, r.node.Timeout, err)
+		err = fmt.Errorf("%s timed out after %s: %w", name, r.timeout(), err)
 	}
 	return zero, report.Hidden(err, r.pass.world.Hide)
 }
@@ -99,13 +103,18 @@ func (r *Run) begin(d *deadline) error {
 	if err := r.pass.ctx.Err(); err != nil {
 		return err
 	}
+	if r.look != nil {
+		if err := r.admit(); err != nil {
+			return err
+		}
+	}
 	r.deadline, r.broken = d, nil
 	return nil
 }
 
 // await reports whether a call has returned in time. If not, it is abandoned.
-func (r *Run) await(d *deadline, returned chan struct{}) bool {
-	patience := time.NewTimer(r.node.Timeout + grace)
+func (r *Run) await(d *deadline, left time.Duration, returned chan struct{}) bool {
+	patience := time.NewTimer(left + grace)
 	defer patience.Stop()
 	for {
 		select {
@@ -114,7 +123,7 @@ func (r *Run) await(d *deadline, returned chan struct{}) bool {
 		case <-patience.C:
 		}
 		r.mu.Lock()
-		left := time.Until(d.at.Add(grace))
+		left = time.Until(d.at.Add(grace))
 		if d.paused {
 			left = grace
 		} else if left <= 0 {
@@ -175,7 +184,14 @@ func (r *Run) logPanic(message string, err error) error {
 }
 
 func (r *Run) stuckError() error {
-	return fmt.Errorf("a function timed out after %s and has not returned", r.node.Timeout)
+	return fmt.Errorf("a function timed out after %s and has not returned", r.timeout())
+}
+
+func (r *Run) timeout() time.Duration {
+	if r.look != nil && r.look.timeout > 0 {
+		return min(r.node.Timeout, r.look.timeout)
+	}
+	return r.node.Timeout
 }
 
 // Unbounded runs our own code for a function of the author's. That one's deadline stands

@@ -68,6 +68,7 @@ type Node struct {
 	Name  string
 	Role  Role
 	Group int
+	// Edges has at most one from each node.
 	Edges []Edge
 	// Needs lists the dependents and groups that switch this node off with them.
 	Needs []int
@@ -151,9 +152,18 @@ func (b Bits) Has(node int) bool { return node/64 < len(b) && b[node/64]&(1<<(no
 
 // With returns the set with the node added. It may reuse b.
 func (b Bits) With(node int) Bits {
-	for node/64 >= len(b) {
-		b = append(b, 0)
-	}
+	b = b.grown(node/64 + 1)
 	b[node/64] |= 1 << (node % 64)
 	return b
 }
+
+// Union returns the set with the other's nodes added. It may reuse b.
+func (b Bits) Union(other Bits) Bits {
+	b = b.grown(len(other))
+	for i, word := range other {
+		b[i] |= word
+	}
+	return b
+}
+
+func (b Bits) grown(words int) Bits { return append(b, make(Bits, max(0, words-len(b)))...) }

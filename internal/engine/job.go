@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"time"
 
@@ -30,12 +29,14 @@ const (
 // job is one thing that a pass does for a node. Its memo may answer for it, or else it has a [Run].
 type job struct {
 	report.Outcome
-	pass   *Pass
-	node   *Node
-	index  int
-	mode   mode
-	inLine bool   // waiting for a turn
-	seen   uint64 // the hash of the node's Sight, when the job last took it
+	pass    *Pass
+	node    *Node
+	index   int
+	mode    mode
+	inLine  bool   // waiting for a turn
+	starved bool   // it could not read a node, for want of a turn
+	look    *look  // set for a peek
+	seen    uint64 // the hash of the node's Sight, when the job last took it
 
 	memo *memo // the last run's until this job runs, and then this run's
 	run  *Run  // nil until something is called
@@ -113,13 +114,18 @@ func (j *job) executeInTurn(method Method) {
 			j.Verdict = j.memo.Verdict // a poll that comes late is no news
 			return
 		}
-		j.State, j.Reason = report.Waiting, fmt.Sprintf("waiting for a turn: it runs for %d at a time", limiter.limit)
+		j.State, j.Reason = report.Waiting, limiter.reason()
 		if j.removes() {
 			j.State = report.Removing
 		}
 		return
 	}
 	j.execute(method)
+	j.endTurn(limiter)
+}
+
+// endTurn gives the turn back once nothing that the job has called is running.
+func (j *job) endTurn(limiter *callLimiter) {
 	if stuck := j.memo.stuck; stuck != nil && stuck != j.run.before.stuck {
 		go func() { <-stuck; limiter.giveBack() }()
 	} else {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 
@@ -34,7 +35,7 @@ func (e *Engine) limiter(n *Node) *callLimiter {
 // Forget gives up the places in line of a primary that has gone.
 func (e *Engine) Forget(primary client.ObjectKey) {
 	for _, l := range e.limiters.Range {
-		l.(*callLimiter).leave(primary)
+		l.(*callLimiter).keepPlace(primary, false)
 	}
 }
 
@@ -53,6 +54,10 @@ func (l *callLimiter) take(primary client.ObjectKey) bool {
 	return true
 }
 
+func (l *callLimiter) reason() string {
+	return fmt.Sprintf("waiting for a turn: it runs for %d at a time", l.limit)
+}
+
 func (l *callLimiter) giveBack() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,14 +65,19 @@ func (l *callLimiter) giveBack() {
 	l.callNext()
 }
 
-// leave gives up the place of a primary that no longer needs a turn.
-func (l *callLimiter) leave(primary client.ObjectKey) {
+// keepPlace says whether the primary still needs a turn. It may have spent its place on a peek.
+func (l *callLimiter) keepPlace(primary client.ObjectKey, needed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waiting[primary] {
+	switch {
+	case l.waiting[primary] == needed:
+		return
+	case needed:
+		l.waiting[primary], l.line = true, append(l.line, primary)
+	default:
 		l.remove(primary)
-		l.callNext()
 	}
+	l.callNext()
 }
 
 func (l *callLimiter) callNext() {

@@ -37,6 +37,21 @@ func (p *Pass) plan() *walk.Order {
 // leaves first, whatever state their switched-on parents are in.
 func (p *Pass) planRemovals() *walk.Order {
 	order := walk.NewOrder(len(p.steps))
+	// A node may read through an absent one, so all that is switched on above that must have ended.
+	gates := map[int]int{}
+	var above func(node int) int
+	above = func(node int) int {
+		if !p.steps[node].off {
+			return node
+		}
+		if _, made := gates[node]; !made {
+			gates[node] = order.Extend()
+			for _, edge := range p.nodes[node].Edges {
+				order.Add(above(edge.From), gates[node])
+			}
+		}
+		return gates[node]
+	}
 	for i := range p.steps {
 		for _, edge := range p.nodes[i].Edges {
 			switch from := &p.steps[edge.From]; {
@@ -45,53 +60,79 @@ func (p *Pass) planRemovals() *walk.Order {
 			case p.steps[i].off:
 			case from.off:
 				order.Add(edge.From, i)
-				// The node may read through the absent one, so those must have ended.
-				for above := range p.steps {
-					if from.node.Ancestors.Has(above) && !p.steps[above].off {
-						order.Add(above, i)
-					}
-				}
+				order.Add(above(edge.From), i)
 			default:
 				order.Add(edge.From, i)
 			}
 		}
 	}
+	p.putRivalsFirst(order, len(gates) > 0)
+	return order
+}
 
-	// A switched-on rival may want the very thing that is about to go. So it
-	// goes first, unless it is itself waiting for the removal.
+// putRivalsFirst is there because a switched-on rival may want the very thing that is about to
+// go. So it goes first, unless it is itself waiting for the removal, as only some may.
+func (p *Pass) putRivalsFirst(order *walk.Order, someWait bool) {
+	lists, gates := rivalLists{}, map[*int]int{}
 	for i := range p.steps {
 		s := &p.steps[i]
 		if !s.off || p.world.Sight(i).Count == 0 {
 			continue
 		}
-		if s.rivals = p.switchedOnRivals(i); len(s.rivals) > 0 {
+		if s.rivals = lists.switchedOn(p, i); len(s.rivals) > 0 && someWait {
 			behind := order.Behind(i)
-			s.rivals = slices.DeleteFunc(s.rivals, func(rival int) bool { return behind[rival] })
+			if waits := func(rival int) bool { return behind[rival] }; slices.ContainsFunc(s.rivals, waits) {
+				s.rivals = slices.DeleteFunc(slices.Clone(s.rivals), waits)
+			}
 		}
-		for _, rival := range s.rivals {
-			order.Add(rival, i)
+		if len(s.rivals) == 0 {
+			continue
 		}
+		list := &s.rivals[0]
+		if _, made := gates[list]; !made {
+			gates[list] = order.Extend()
+			for _, rival := range s.rivals {
+				order.Add(rival, gates[list])
+			}
+		}
+		order.Add(gates[list], i)
 	}
-	return order
 }
 
-func (p *Pass) switchedOnRivals(node int) []int {
-	return slices.DeleteFunc(slices.Clone(p.world.Rivals(node)), func(other int) bool { return other == node || p.steps[other].off })
+// rivalLists lets the nodes of one kind share a list. It knows the world's lists by their addresses.
+type rivalLists map[*int][]int
+
+func (lists rivalLists) switchedOn(p *Pass, node int) []int {
+	all := p.world.Rivals(node)
+	if len(all) == 0 {
+		return nil
+	}
+	if _, made := lists[&all[0]]; !made {
+		lists[&all[0]] = slices.DeleteFunc(slices.Clone(all), func(other int) bool { return p.steps[other].off })
+	}
+	return lists[&all[0]]
 }
 
 // Rivals lists the dependents that have had their turn, and may want what the run removes.
+// Its own node may be among them. The list must not be changed.
 func (r *Run) Rivals() []int {
 	if r.Peeking() {
 		return nil // it removes nothing, and they may be running
 	}
-	p := r.pass
-	return slices.DeleteFunc(slices.Clone(p.steps[r.index].rivals), func(rival int) bool { return p.steps[rival].State == report.Absent })
+	rivals := r.pass.steps[r.index].rivals
+	if absent := func(rival int) bool { return r.pass.steps[rival].State == report.Absent }; slices.ContainsFunc(rivals, absent) {
+		return slices.DeleteFunc(slices.Clone(rivals), absent)
+	}
+	return rivals
 }
 
 // visitor runs the steps of a pass for a walk.
 type visitor struct{ *Pass }
 
 func (v visitor) Try(i int) bool {
+	if i >= len(v.steps) {
+		return true // it only joins edges
+	}
 	s := &v.steps[i]
 	if s.State != 0 || s.mode == idle {
 		return true
@@ -137,9 +178,7 @@ func (s *step) block() bool {
 	p := s.pass
 	dormant := !s.off
 	blockedBy := func(other *step) {
-		if !slices.Contains(s.BlockedBy, other.Name) {
-			s.BlockedBy = append(s.BlockedBy, other.Name)
-		}
+		s.BlockedBy = append(s.BlockedBy, other.Name)
 		dormant = dormant && (other.dormant || other.State == report.Absent)
 	}
 	if s.off {

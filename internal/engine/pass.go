@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
@@ -32,7 +33,7 @@ type World interface {
 	Sight(node int) Sight
 	// StoresSurplus reports whether its state names more than one thing, which shows without a run.
 	StoresSurplus(node int) bool
-	// Rivals lists the dependents that could want something that the node has made.
+	// Rivals lists the dependents that could want something that the node has made. The list must not be changed.
 	Rivals(node int) []int
 	// Stopped says why the pass must change nothing more, if it must not.
 	Stopped() error
@@ -66,7 +67,7 @@ type Input struct {
 }
 
 // Pass is one run of a graph for one primary. After Begin come either Decide, Converge and Prune,
-// or Decide and RemoveAll; and then Commit.
+// or Decide and RemoveAll; then Commit, perhaps RunHook, and End.
 type Pass struct {
 	*Engine
 	*Graph
@@ -82,10 +83,12 @@ type Pass struct {
 	routineWake instant // when only a routine check is
 	deleting    bool
 	left        []report.Warning
-	unprepared  *job // the one that has failed in Prepare, if any
+	surplus     *search // while it prunes
+	unprepared  *job    // the one that has failed in Prepare, if any
 
 	mu       sync.Mutex // guards the rest
 	peeks    map[peek]func() *job
+	peeked   []*job // all of the pass
 	warnings []report.Warning
 }
 
@@ -93,9 +96,10 @@ type Pass struct {
 type step struct {
 	job // its turn in the walk
 	switches
-	dormant bool  // blocked only by kinds that are not served
-	rivals  []int // the dependents that may want what this one removes
-	prune   *job
+	dormant   bool  // blocked only by kinds that are not served
+	wantsTurn bool  // for a peek
+	rivals    []int // the dependents that may want what this one removes
+	prune     *job
 }
 
 // Begin makes p a pass over the graph.
@@ -125,9 +129,6 @@ func (p *Pass) Commit() {
 
 func (s *step) commit() {
 	p := s.pass
-	if limiter := p.limiter(s.node); limiter != nil && !s.inLine && (s.prune == nil || !s.prune.inLine) {
-		limiter.leave(p.key())
-	}
 	s.end()
 	if s.prune != nil {
 		s.prune.end()
@@ -137,6 +138,24 @@ func (s *step) commit() {
 		s.memo = &memo{stuck: r.stuck} // its When or Hold hangs
 	}
 	p.memory.memos[s.index] = s.memo
+}
+
+// End keeps what peeks have left running, and gives up the places in line that the pass has not asked for.
+func (p *Pass) End() {
+	for _, j := range p.peeked {
+		if j.run.abandoned {
+			kept := ptr.Deref(p.memory.memos[j.index], memo{})
+			kept.stuck = j.run.stuck
+			p.memory.memos[j.index] = &kept
+		}
+		p.steps[j.index].wantsTurn = p.steps[j.index].wantsTurn || j.inLine
+	}
+	for i := range p.steps {
+		s := &p.steps[i]
+		if limiter := p.limiter(s.node); limiter != nil {
+			limiter.keepPlace(p.key(), s.wantsTurn || s.inLine || s.prune != nil && s.prune.inLine)
+		}
+	}
 }
 
 func (p *Pass) key() client.ObjectKey { return client.ObjectKeyFromObject(p.input.Primary) }
@@ -229,7 +248,9 @@ func (p *Pass) RunHook(node int, hook Method) bool {
 	s := &p.steps[node]
 	s.mode = hooking
 	s.execute(hook)
-	s.commit()
+	if s.commit(); s.starved && s.State == report.Waiting {
+		s.Verdict = report.Verdict{} // the status keeps what the hook wrote last, and that is no news
+	}
 	return s.State == report.Ready
 }
 

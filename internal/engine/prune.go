@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/espalier/espalier/internal/report"
 )
@@ -25,7 +26,8 @@ func (p *Pass) Prune() {
 	}
 	if some {
 		p.peeks = nil
-		p.reverse.Walk(pruner{p, p.pictureIsFull()})
+		p.surplus = p.newSearch((*step).mayHaveSurplus)
+		p.reverse.Walk(pruner{p, p.pictureIsFull(), p.newSearch((*step).mayReferToOld), rivalLists{}})
 	}
 }
 
@@ -46,6 +48,8 @@ func (p *Pass) pictureIsFull() bool {
 type pruner struct {
 	*Pass
 	fullPicture bool
+	referrers   *search
+	rivals      rivalLists
 }
 
 func (v pruner) Try(i int) bool {
@@ -61,7 +65,7 @@ func (v pruner) Try(i int) bool {
 		s.memo = &memo{}
 	}
 	j := s.prune.init(v.Pass, i, pruning, s.memo.prune)
-	s.rivals = v.switchedOnRivals(i)
+	s.rivals = v.rivals.switchedOn(v.Pass, i)
 	if !s.Ran && j.sameInputs() && !j.isDue() {
 		j.Verdict = j.memo.Verdict
 		return true
@@ -81,26 +85,54 @@ func (v pruner) Run(i int) {
 // to the old object has been written without it. For what is retired neither is
 // known, so that is every rival, and every dependent.
 func (v pruner) replaced(main *step) bool {
-	retired := main.node.Role == Retired
-	if !retired && !main.Ready {
-		return false
+	if main.node.Role != Retired {
+		return main.Ready && v.referrers.below(main.index) == nil
 	}
 	for i := range v.steps {
 		s := &v.steps[i]
-		if s.node.Role != Dependent || !retired && !v.Below(i, main.index) || s.State == report.Absent {
-			continue
-		}
-		switch {
-		case retired && s.dormant:
-		case s.mode != converging || !s.Written:
+		if s.node.Role == Dependent && s.State != report.Absent && !s.dormant && s.unwritten() {
 			return false
-		case !s.Ready && (s.node.Pruning == AtOnce || retired && slices.Contains(v.world.Rivals(main.index), i)):
-			return false
-		case !retired && s.memo.leftovers && !s.pruned():
-			return false // its own old object may still refer to ours
 		}
 	}
-	return true
+	return !slices.ContainsFunc(v.world.Rivals(main.index), func(rival int) bool {
+		s := &v.steps[rival]
+		return s.State != report.Absent && !s.dormant && !s.Ready
+	})
+}
+
+func (s *step) unwritten() bool {
+	return s.mode != converging || !s.Written || !s.Ready && s.node.Pruning == AtOnce
+}
+
+// mayReferToOld is for a step whose pruning is over. Its own old object may still refer to an ancestor's.
+func (s *step) mayReferToOld() bool {
+	return s.State != report.Absent && (s.unwritten() || s.memo.leftovers && !s.pruned())
+}
+
+// search looks among descendants whose pruning is over. It asks each only once, however many ancestors it has.
+type search struct {
+	*Pass
+	is    func(*step) bool
+	asked []sync.Once
+	found []*step // by node: itself, or one below it
+}
+
+func (p *Pass) newSearch(is func(*step) bool) *search {
+	return &search{p, is, make([]sync.Once, len(p.steps)), make([]*step, len(p.steps))}
+}
+
+func (q *search) below(node int) *step {
+	for _, child := range q.children[node] {
+		q.asked[child].Do(func() {
+			if q.found[child] = &q.steps[child]; !q.is(q.found[child]) {
+				q.found[child] = q.below(child)
+			}
+		})
+		if q.found[child] != nil {
+			return q.found[child]
+		}
+	}
+	return nil
 }
 
 func (s *step) pruned() bool { return s.prune != nil && s.prune.State == report.Absent }
@@ -110,11 +142,9 @@ func (r *Run) AwaitDescendants() error {
 	if r.mode != pruning || r.node.Pruning != AfterDescendants {
 		return nil // any other removal has waited for them already, or need not
 	}
-	for i := range r.pass.steps {
-		if below := &r.pass.steps[i]; r.pass.Below(i, r.index) && below.mayHaveSurplus() {
-			r.unsettled = true
-			return report.WaitForEvent("to be removed after what %s no longer wants", below.Name)
-		}
+	if below := r.pass.surplus.below(r.index); below != nil {
+		r.unsettled = true
+		return report.WaitForEvent("to be removed after what %s no longer wants", below.Name)
 	}
 	return nil
 }
@@ -137,7 +167,7 @@ func (s *step) mayHaveSurplus() bool {
 		return true // it could not say what it wants
 	}
 	// The surplus above may be what blocks it, so it is asked out of turn.
-	asked := s.pass.peek(peek{node: s.index, surplus: true})
+	asked := s.pass.peek(peek{node: s.index, surplus: true}, look{})
 	return !asked.Ready || asked.memo.leftovers
 }
 

@@ -1,13 +1,9 @@
 package engine
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"slices"
-	"sync"
-
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/report"
@@ -88,57 +84,4 @@ func (r *Run) noteRead(node int) {
 	if i := int32(node); !slices.Contains(r.memo.reads, i) { //nolint:gosec // a graph has far fewer nodes
 		r.memo.reads = append(r.memo.reads, i)
 	}
-}
-
-// readByPeeking looks at a dependent that this pass has not converged.
-func (r *Run) readByPeeking(node int) (value any, found bool) {
-	from := r.pass.peek(peek{node: node})
-	switchedOff, missing := r.pass.steps[node].switchedOff, from.run.missing
-	objects, isList := from.memo.value.([]client.Object)
-	unlock := r.Lock()
-	r.unsettled = true
-	r.missing = r.missing || missing && !from.Written && !switchedOff
-	r.sawEmpty = r.sawEmpty || (isList && len(objects) == 0 || missing && from.Written) && !switchedOff
-	unlock()
-	switch {
-	case from.Written:
-		return from.memo.value, from.memo.provided
-	case switchedOff && from.node.ReadOnly || r.mode == hooking:
-		// Its functions may rely on a part of the spec that is gone.
-	case from.State == report.Failed:
-		r.Interrupt(fmt.Errorf("reading %s: %s", from.Name, from.Reason))
-	case from.State == report.Waiting && !missing:
-		r.Interrupt(&report.Wait{Reason: "waiting to read " + from.Name + ": " + from.Reason})
-	}
-	return nil, false
-}
-
-// SeemsToExist reports whether the node's Inspect finds anything.
-func (p *Pass) SeemsToExist(node int) bool { return p.peek(peek{node: node}).Written }
-
-// peek is a look at a node out of its turn: at its value, or at whether it has surplus.
-type peek struct {
-	node    int
-	surplus bool
-}
-
-// peek takes each look at most once in a pass.
-func (p *Pass) peek(at peek) *job {
-	p.mu.Lock()
-	if p.peeks[at] == nil {
-		if p.peeks == nil {
-			p.peeks = map[peek]func() *job{}
-		}
-		j, method := new(job).init(p, at.node, peeking, p.memory.memos[at.node]), p.nodes[at.node].Inspect
-		if at.surplus {
-			method = j.node.FindSurplus
-		}
-		p.peeks[at] = sync.OnceValue(func() *job {
-			j.execute(method)
-			return j
-		})
-	}
-	once := p.peeks[at]
-	p.mu.Unlock()
-	return once()
 }

@@ -102,6 +102,9 @@ func (p *Pass) Yielded() iter.Seq2[int, string] {
 func (w *work) wantedElsewhere(key client.ObjectKey) (wanted bool, err error) {
 	p := w.pass
 	for _, node := range w.Rivals {
+		if node == w.part.Node {
+			continue
+		}
 		for rival := p.firstPart[node]; rival < p.firstPart[node+1]; rival++ {
 			switch pt, m := &p.parts[rival], p.remembered(rival); {
 			case !pt.Owns || pt.kind != w.part.kind:

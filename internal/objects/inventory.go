@@ -161,11 +161,13 @@ func (inv *Inventory) PartsOf(node int) (first, end int) {
 	return inv.firstPart[node], inv.firstPart[node+1]
 }
 
-// Rivals lists the nodes that own a kind that this one owns.
+// Rivals lists the nodes that own a kind that this one owns. The list may be shared.
 func (inv *Inventory) Rivals(node int) (rivals []int) {
 	for _, p := range inv.parts[inv.firstPart[node]:inv.firstPart[node+1]] {
-		if p.Owns {
-			rivals = append(rivals, inv.owners[p.kind]...)
+		if p.Owns && rivals == nil {
+			rivals = inv.owners[p.kind]
+		} else if p.Owns {
+			rivals = slices.Concat(rivals, inv.owners[p.kind])
 		}
 	}
 	return rivals

@@ -27,6 +27,12 @@ func (o *Order) Add(first, then int) {
 	o.waits[then]++
 }
 
+// Extend adds a node, through which many can wait for many with few edges. It returns the node.
+func (o *Order) Extend() int {
+	o.next, o.waits = append(o.next, nil), append(o.waits, 0)
+	return len(o.next) - 1
+}
+
 // Behind marks every node that waits for start, directly or not.
 func (o *Order) Behind(start int) []bool {
 	behind := make([]bool, len(o.next))
