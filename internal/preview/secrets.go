@@ -11,13 +11,13 @@ import (
 )
 
 // Secrets hides the values of some Secrets, also where they were copied to.
-type Secrets struct{ values *strings.Replacer }
+type Secrets struct{ values *secret.Replacer }
 
 // SecretsOf collects the values of the Secrets among objects, any of which may be nil.
 // It leaves out the primary's name and namespace: to hide those would give them away.
 func SecretsOf(primary client.Object, objects []*unstructured.Unstructured) Secrets {
-	return Secrets{secret.Hider(slices.DeleteFunc(secret.Values(objects...), func(value string) bool {
-		text := strings.TrimSpace(value)
+	return Secrets{secret.Hider(slices.DeleteFunc(secret.Values(objects...), func(value secret.Value) bool {
+		text := strings.TrimSpace(value.Text)
 		return text == primary.GetName() || text == primary.GetNamespace()
 	}))}
 }

@@ -4,10 +4,7 @@ package secret
 import (
 	"cmp"
 	"encoding/base64"
-	"net/url"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,8 +36,11 @@ func Is(obj client.Object) bool {
 	return is
 }
 
-// Values returns the plain values of the Secrets among objects.
-func Values[T client.Object](objects ...T) (values []string) {
+// Value is one entry of a Secret, as plain text.
+type Value struct{ Key, Text string }
+
+// Values returns the values of the Secrets among objects.
+func Values[T client.Object](objects ...T) (values []Value) {
 	for _, obj := range objects {
 		if !Is(obj) {
 			continue
@@ -48,58 +48,54 @@ func Values[T client.Object](objects ...T) (values []string) {
 		fields, _ := content.Object(obj) // any Secret can be
 		for _, field := range []string{"data", "stringData"} {
 			entries, _ := fields[field].(map[string]any)
-			for _, entry := range entries {
+			for key, entry := range entries {
 				text, _ := entry.(string)
 				if decoded, err := base64.StdEncoding.DecodeString(text); field == "data" && err == nil {
 					text = string(decoded)
 				}
-				values = append(values, text)
+				values = append(values, Value{key, text})
 			}
 		}
 	}
 	return values
 }
 
+// No value shows by its looks that it is no password. Only its key can, and one that says neither counts as a secret's.
+var (
+	wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
+	setting   = regexp.MustCompile(`(^|[-_.])(pg|db|ssl)?(type|kind|provider|driver|engine|protocol|scheme|mode|ssl|tls|enabled|version|` +
+		`host|hostname|vhost|port|region|zone|bucket|namespace|env|environment|database|schema|name|user|username)$`)
+	credential = regexp.MustCompile(`pass|pw|secret|token|key|pin|cred|auth`)
+	password   = regexp.MustCompile(`(pass|password|passwd|passphrase|passcode|pw|pwd|pin|secret|token|key)$`)
+)
+
+// reach says where a value is hidden.
+func (v Value) reach() reach {
+	key, length := strings.ToLower(wordStart.ReplaceAllString(v.Key, "$1-$2")), len(strings.TrimSpace(v.Text))
+	switch {
+	case length >= shortest && setting.MatchString(key) && !credential.MatchString(key):
+		return asName
+	case length >= shortest, length == shortest-1 && password.MatchString(key):
+		return anywhere
+	case password.MatchString(key):
+		return asWord // hiding "a" inside every word would give it away
+	}
+	return nowhere
+}
+
 // Hider hides values as they are, quoted, in base64 and escaped for a URL. It passes over
-// very short ones.
-func Hider(values []string) *strings.Replacer {
-	var spellings []string
-	for _, value := range values {
-		if len(strings.TrimSpace(value)) >= shortest {
-			spellings = append(spellings, spell(value)...)
-		}
-	}
-	// Longest first, so that a value inside another does not leave the rest showing.
-	slices.SortFunc(spellings, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
-	var pairs []string
-	for _, spelling := range slices.Compact(spellings) {
-		pairs = append(pairs, spelling, Hidden)
-	}
-	return strings.NewReplacer(pairs...)
+// very short ones, unless their keys name a password.
+func Hider(values []Value) *Replacer {
+	r := &Replacer{}
+	r.Add(values)
+	return r
 }
-
-func spell(value string) []string {
-	text := strings.TrimSpace(value)
-	quoted := strconv.Quote(text)
-	return []string{base64.StdEncoding.EncodeToString([]byte(value)), text, quoted[1 : len(quoted)-1], url.QueryEscape(text), url.User(text).String()}
-}
-
-var word = regexp.MustCompile(`^\w+$`)
 
 // HideAll is for a message about the Secret itself, so it hides very short values too.
-func HideAll(message string, values []string) string {
-	message = Hider(values).Replace(message)
-	for _, value := range slices.Sorted(slices.Values(values)) {
-		if length := len(strings.TrimSpace(value)); length == 0 || length >= shortest {
-			continue
-		}
-		for _, spelling := range spell(value) {
-			pattern := regexp.QuoteMeta(strings.ToValidUTF8(spelling, "\uFFFD"))
-			if word.MatchString(spelling) {
-				pattern = `\b` + pattern + `\b` // hiding "a" inside every word would give it away
-			}
-			message = regexp.MustCompile(pattern).ReplaceAllLiteralString(message, Hidden)
-		}
+func HideAll(message string, values []Value) string {
+	r := &Replacer{}
+	for _, v := range values {
+		r.add(v.Text, cmp.Or(v.reach(), asWord))
 	}
-	return message
+	return r.Replace(message)
 }

@@ -21,3 +21,23 @@ func TestEverySpellingIsHidden(t *testing.T) {
 		t.Errorf("Hider gave %s, want %s", got, want)
 	}
 }
+
+func TestOnlyAKeyCanSpareTheWordsThatHoldItsValue(t *testing.T) {
+	const message = "brokerctl, my-broker, broker.example.com, broker. YnJva2Vy"
+	const spared, hidden = "brokerctl, my-broker, broker.example.com, [hidden]. [hidden]", "[hidden]ctl, my-[hidden], [hidden].example.com, [hidden]. [hidden]"
+	for keys, want := range map[[2]string]string{
+		{"type", "DB_HOST"}: spared, {"adminUser", "PGDATABASE"}: spared,
+		{"username", "password"}: hidden, {"type", "admin"}: hidden, {"type", "passport"}: hidden, {"type", "password.user"}: hidden,
+	} {
+		if got := Hider([]Value{{keys[0], "broker"}, {keys[1], "broker"}}).Replace(message); got != want {
+			t.Errorf("under %v: got %s, want %s", keys, got, want)
+		}
+	}
+}
+
+func TestShortAndOverlappingPasswordsAreHidden(t *testing.T) {
+	hider := Hider([]Value{{"pin", "7"}, {"dbPassword", "abc"}, {"a", "swordfish"}, {"b", "fishfinger"}, {"replicas", "3"}})
+	if got, want := hider.Replace("7 of 37, 3, -pabc, swordfishfinger"), "[hidden] of 37, 3, -p[hidden], [hidden]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
