@@ -2,6 +2,7 @@
 //
 //   - [Object] is one Kubernetes object that the primary owns, and [Set] any number of them.
 //   - [Ref] and [Refs] are objects that someone else owns.
+//   - [Patch] is some fields on such objects.
 //   - [Value] is computed from the primary and from other dependents.
 //   - [External] is something outside Kubernetes.
 //   - [Task] is work that runs to completion once per key.

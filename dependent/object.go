@@ -1,6 +1,7 @@
 package dependent
 
 import (
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -11,8 +12,11 @@ import (
 // written by server-side apply, and only when it differs from what Desired returns.
 type Object[P, T client.Object] struct {
 	// Desired returns the object, as a pure function of the primary and of
-	// ancestors. An empty namespace means the primary's. It is required.
+	// ancestors. An empty namespace means the primary's. It or Apply is required.
 	Desired func(*Scope, P) (T, error)
+	// Apply is Desired for an apply configuration, which can state a zero value such
+	// as false. All that is said of Desired, in messages too, holds for it.
+	Apply func(*Scope, P) (runtime.ApplyConfiguration, error)
 	// When says whether the object should exist; nil means always. False removes
 	// it, and first whatever depends on it or uses it. An error removes nothing.
 	When func(P) (bool, error)
@@ -81,6 +85,12 @@ func (o *Object[P, T]) asSet() *Set[P, T] {
 		set.Desired = func(s *Scope, primary P) ([]T, error) {
 			obj, err := o.Desired(s, primary)
 			return []T{obj}, err
+		}
+	}
+	if o.Apply != nil {
+		set.Apply = func(s *Scope, primary P) ([]runtime.ApplyConfiguration, error) {
+			configuration, err := o.Apply(s, primary)
+			return []runtime.ApplyConfiguration{configuration}, err
 		}
 	}
 	return set

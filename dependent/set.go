@@ -5,6 +5,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,6 +23,7 @@ import (
 // The fields are those of [Object], and apply to each object in the set.
 type Set[P, T client.Object] struct {
 	Desired                func(*Scope, P) ([]T, error)
+	Apply                  func(*Scope, P) ([]runtime.ApplyConfiguration, error)
 	When                   func(P) (bool, error)
 	Hold                   func(P) (bool, error)
 	Ready                  func(*Scope, P, T) error
@@ -56,8 +58,10 @@ func (set *Set[P, T]) Current(s *Scope) []T { return typed[T](s.inner().Current(
 func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 	prototype, err := kinds.Prototype[T](set.Kind)
 	errs := []error{err}
-	if set.Desired == nil {
+	if set.Desired == nil && set.Apply == nil {
 		errs = append(errs, errors.New("has no Desired"))
+	} else if set.Desired != nil && set.Apply != nil {
+		errs = append(errs, errors.New("sets both Desired and Apply"))
 	}
 	_, isNamespace := prototype.(*corev1.Namespace)
 	_, isClaim := prototype.(*corev1.PersistentVolumeClaim)
@@ -127,6 +131,9 @@ func (set *Set[P, T]) do(s *pass.Scope, op objects.Operation, writer any) error 
 	return s.Do(op, part, writer, &pass.Functions{
 		Policy: set.policy(), Self: set.self(),
 		Desired: func(s *pass.Scope) ([]client.Object, error) {
+			if set.Apply != nil {
+				return configured(s, set.Apply)
+			}
 			desired, err := set.Desired(scopeOf(s), s.Primary().(P))
 			return untyped(desired...), err
 		},

@@ -55,6 +55,9 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 		for _, part := range n.Parts {
 			resource, namespaced := locate(n.Name, part.Prototype)
 			needs.add(resource, "", "list", "watch")
+			if part.Patches {
+				needs.add(resource, "", "get", "patch")
+			}
 			if part.Owns {
 				needs.add(resource, "", "get", "delete")
 			}

@@ -18,7 +18,7 @@ import (
 // Rendering is what [Workflow.Render] could and could not compute.
 type Rendering struct {
 	// Objects are the desired objects, in the order of their dependents and without
-	// Espalier's own marks. Secrets have their values.
+	// Espalier's own marks. Secrets have their values. Those of a Patch have only its fields.
 	Objects []*unstructured.Unstructured
 	// Missing has the outcome of each dependent whose objects could not be computed.
 	Missing []Outcome
@@ -44,7 +44,7 @@ func (w *Workflow[P]) Render(ctx context.Context, scheme *runtime.Scheme, mapper
 	}
 	var rendering Rendering
 	for node, o := range p.Engine.Outcomes() {
-		owns := slices.ContainsFunc(w.graph.Nodes[node].Parts, func(part pass.Part) bool { return part.Owns })
+		owns := slices.ContainsFunc(w.graph.Nodes[node].Parts, func(part pass.Part) bool { return part.Owns || part.Patches })
 		rendering.Objects = append(rendering.Objects, o.Desired...)
 		if o.Desired == nil && (owns && o.State == report.Waiting || o.State == report.Failed) {
 			rendering.Missing = append(rendering.Missing, outcomeOf(o))

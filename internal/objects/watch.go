@@ -13,8 +13,8 @@ func (p *Pass) Open(part int, optional func() (bool, error), result *Result) (cl
 }
 
 // Select returns objects that a part only watches. Their events wake its node from now on.
-func (p *Pass) Select(part int, target cluster.Target, optional func() (bool, error), result *Result) ([]client.Object, error) {
-	objects, err := p.stores[p.parts[part].store].Select(p.ctx, p.slot(part), target)
+func (p *Pass) Select(part int, optional func() (bool, error), result *Result, targets ...cluster.Target) ([]client.Object, error) {
+	objects, err := p.stores[p.parts[part].store].Select(p.ctx, p.slot(part), targets...)
 	if err == nil {
 		p.noteWatched(part, objects)
 	}

@@ -167,15 +167,21 @@ func (p *Pass) loadAndLookOrphaned() (orphaned bool) {
 	return orphaned
 }
 
-// warnOfUnknownThings names the external things that no dependent of this build can delete.
+// warnOfUnknownThings names the external things and the patches that no dependent of this build can remove.
 func (p *Pass) warnOfUnknownThings() {
-	things, graph := p.Primary.Things(), p.runner.graph
-	for _, name := range slices.Sorted(maps.Keys(things)) {
+	left, graph := map[string]string{}, p.runner.graph
+	for name, ids := range p.Primary.Things() {
+		left[name] = "this build has no such External: " + strings.Join(ids, ", ")
+	}
+	for name, patched := range p.Primary.Patched() {
+		left[name] = "this build has no such Patch: its fields on " + patched.Kind + " " + strings.Join(slices.Sorted(maps.Keys(patched.Targets)), ", ")
+	}
+	for _, name := range slices.Sorted(maps.Keys(left)) {
 		if i, known := graph.Named(name); known && graph.Nodes[i].Stateful && graph.Nodes[i].Finalizes || p.Objects.IsRetired(name) {
 			continue
 		}
 		p.Engine.Warn(report.Warning{Dependent: name, Reason: report.LeftBehind, Message: fmt.Sprintf(
-			"%s is left behind, because this build has no such External: %s must be removed by hand", name, strings.Join(things[name], ", "))})
+			"%s is left behind, because %s must be removed by hand", name, left[name])})
 	}
 }
 

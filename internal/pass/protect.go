@@ -20,7 +20,7 @@ func (p *Pass) needsFinalizer() bool {
 			return true
 		}
 	}
-	return len(p.Primary.Things()) > 0 || p.Objects.NeedFinalizer()
+	return len(p.Primary.Things())+len(p.Primary.Patched()) > 0 || p.Objects.NeedFinalizer()
 }
 
 // idleKindNeedsFinalizer is for a kind of the author's that did not get to run after a restart,

@@ -35,6 +35,8 @@ type Part struct {
 	Prototype client.Object
 	Source    *cluster.Source
 	Owns      bool
+	// Patches is true if it writes some fields of objects that it does not own.
+	Patches bool
 	objects.Policy
 	// GatesRemoval is true if a function of the author's must allow each object to go.
 	GatesRemoval bool
@@ -102,6 +104,6 @@ func (s *Site) Declare(traits Traits) {
 // Add adds a part, or replaces the one that has its kind.
 func (s *Site) Add(part Part) {
 	s.parts = append(slices.DeleteFunc(s.parts, func(other Part) bool {
-		return other.Owns == part.Owns && kinds.SameKind(other.Prototype, part.Prototype)
+		return other.Owns == part.Owns && other.Patches == part.Patches && kinds.SameKind(other.Prototype, part.Prototype)
 	}), part)
 }

@@ -28,12 +28,15 @@ var (
 
 // Patch implements client.Writer, for applies and merge patches.
 func (c *Client) Patch(ctx context.Context, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
-	if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 {
-		return c.Client.Patch(ctx, obj, patch, options...) // a question, with no effect to show
-	}
 	target, err := toUnstructured(c, obj)
 	if err != nil {
 		return err
+	}
+	if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 { // a question, with no effect to show
+		if patch.Type() == types.ApplyPatchType && (!c.dryRuns || c.history(idOf(target)).diverged) {
+			return nil // the server may not be asked, or has another object
+		}
+		return c.Client.Patch(ctx, obj, patch, options...)
 	}
 	body, err := patch.Data(obj)
 	if err != nil {
@@ -68,14 +71,19 @@ func (c *Client) merge(ctx context.Context, target *unstructured.Unstructured, b
 	if err := c.Get(ctx, client.ObjectKeyFromObject(target), target); err != nil {
 		return nil, err
 	}
-	text, err := target.MarshalJSON()
+	return target, overlay(target, target, body)
+}
+
+// overlay makes result what a merge patch would make of before.
+func overlay(result, before *unstructured.Unstructured, patch []byte) error {
+	text, err := before.MarshalJSON()
 	if err == nil {
-		text, err = jsonpatch.MergePatch(text, body)
+		text, err = jsonpatch.MergePatch(text, patch)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return target, target.UnmarshalJSON(text)
+	return result.UnmarshalJSON(text)
 }
 
 func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, body []byte, options []client.PatchOption) (*unstructured.Unstructured, error) {
@@ -94,7 +102,9 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 	namespace := c.history(objectID{namespaceKind, client.ObjectKey{Name: id.key.Namespace}})
 	response := target
 	var err error
-	switch {
+	switch _, owned := stamp.Read(sent, sent.GetKind()); {
+	case !owned && before != nil && (!c.dryRuns || h.diverged):
+		err = overlay(response, before, body) // it has only some of the fields
 	case !c.dryRuns || namespace.written && namespace.live == nil:
 		response = imagine(sent, before)
 	case h.written && before == nil:

@@ -49,6 +49,11 @@ func (o *operator[P]) render() *cobra.Command {
 		for _, d := range in.primaries {
 			errs = append(errs, r.add(d))
 		}
+		for _, v := range o.w.Graph() {
+			if v.Type == "Patch" {
+				warn(command, "%s is a Patch, so a %s of it has only the fields that it sets.", v.Name, v.Kind)
+			}
+		}
 		if r.hid {
 			warn(command, "The values of Secrets are hidden; --show-secrets prints them.")
 		}

@@ -8,13 +8,16 @@ import (
 	"reflect"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/applyconfigurations"
@@ -86,10 +89,16 @@ func newFakeClient(scheme *runtime.Scheme, crds manifest.CRDs, withStatus ...cli
 			return reread(ctx, c, obj, c.Update(ctx, obj, options...))
 		},
 		Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, options ...client.PatchOption) error {
-			if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 {
-				return c.Patch(ctx, obj, patch, options...)
+			o, live := new(client.PatchOptions).ApplyOptions(options), obj.DeepCopyObject().(client.Object)
+			switch applies := patch.Type() == types.ApplyPatchType; {
+			case len(o.DryRun) == 0 && applies:
+				return reread(ctx, c, obj, store.apply(ctx, c, obj, patch, o))
+			case len(o.DryRun) == 0:
+				return reread(ctx, c, obj, c.Patch(ctx, obj, patch, o))
+			case applies && c.Get(ctx, client.ObjectKeyFromObject(obj), live) == nil:
+				return newFakeClient(scheme, crds).(withCallersScheme).tryApply(ctx, live, obj, patch, *o)
 			}
-			return reread(ctx, c, obj, c.Patch(ctx, obj, patch, options...))
+			return c.Patch(ctx, obj, patch, o)
 		},
 		SubResourcePatch: func(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch, options ...client.SubResourcePatchOption) error {
 			return reread(ctx, c, obj, c.SubResource(name).Patch(ctx, obj, patch, options...))
@@ -105,7 +114,7 @@ func newFakeClient(scheme *runtime.Scheme, crds manifest.CRDs, withStatus ...cli
 		},
 		Delete: deleteIfSame,
 	})
-	return withCallersScheme{corrected, scheme, c}
+	return withCallersScheme{corrected, scheme, c, store}
 }
 
 // withCallersScheme keeps callers away from the fake client's own scheme. That one grows under a
@@ -114,6 +123,7 @@ type withCallersScheme struct {
 	client.WithWatch
 	scheme *runtime.Scheme
 	fake   client.WithWatch
+	store  *tracker
 }
 
 func (c withCallersScheme) Scheme() *runtime.Scheme { return c.scheme }
@@ -164,6 +174,9 @@ type tracker struct {
 	crds    manifest.CRDs
 	mu      sync.RWMutex // hides the moment between a write and its correction
 	version int          // the last one given, to any object
+
+	applying sync.Mutex                                // one apply at a time
+	body     atomic.Pointer[unstructured.Unstructured] // of that apply
 }
 
 type resource = schema.GroupVersionResource
@@ -190,10 +203,6 @@ func (t *tracker) Update(r resource, obj runtime.Object, namespace string, optio
 
 func (t *tracker) Patch(r resource, obj runtime.Object, namespace string, options ...metav1.PatchOptions) error {
 	return t.write(r, obj, namespace, func() error { return t.ObjectTracker.Patch(r, obj, namespace, options...) }, false)
-}
-
-func (t *tracker) Apply(r resource, obj runtime.Object, namespace string, options ...metav1.PatchOptions) error {
-	return t.write(r, obj, namespace, func() error { return t.ObjectTracker.Apply(r, obj, namespace, options...) }, false)
 }
 
 func (t *tracker) write(r resource, sent runtime.Object, namespace string, write func() error, creates bool) error {

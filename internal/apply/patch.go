@@ -1,0 +1,273 @@
+package apply
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/matcher"
+)
+
+const patchPrefix = "espalier-patch/"
+
+// PatchManager returns the field manager of one dependent of one primary. It is stored on the targets, so it never changes.
+func PatchManager(workflow, kind string, primary client.ObjectKey, dependent string) string {
+	sum := sha256.Sum256([]byte(strings.Join([]string{workflow, kind, primary.Namespace, primary.Name, dependent}, "/")))
+	name, suffix := patchPrefix+strings.TrimPrefix(primary.String(), "/")+"/"+dependent, "/"+hex.EncodeToString(sum[:6])
+	return name[:min(len(name), metavalidation.FieldManagerMaxLength-len(suffix))] + suffix
+}
+
+func (w Writer) isOtherPatch(entry metav1.ManagedFieldsEntry) bool {
+	return strings.HasPrefix(entry.Manager, patchPrefix) && entry.Manager != w.Manager
+}
+
+// Patch is some fields on an object that is someone else's. That gets no annotation to match it
+// by, so the fields are compared by value. Every request is conditional on the version of Live.
+type Patch struct {
+	Writer
+	Live client.Object
+	// Added has the fields that were not there before the patch. It may be nil.
+	Added *metav1.FieldsV1
+}
+
+// Written reports whether the object has any field of the patch.
+func (p *Patch) Written() bool { return slices.ContainsFunc(p.Live.GetManagedFields(), p.isOurs) }
+
+// ownedIn returns the fields of the entries that pass a test.
+func ownedIn(obj client.Object, counts func(metav1.ManagedFieldsEntry) bool) *fieldpath.Set {
+	set := &fieldpath.Set{}
+	for _, entry := range obj.GetManagedFields() {
+		if counts(entry) {
+			set = set.Union(fieldsOf(entry))
+		}
+	}
+	return set
+}
+
+func (p *Patch) added() *fieldpath.Set { return fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: p.Added}) }
+
+func (p *Patch) setAdded(set *fieldpath.Set) error {
+	entries, err := appendEntry(nil, metav1.ManagedFieldsEntry{}, set)
+	if p.Added = nil; len(entries) > 0 {
+		p.Added = entries[0].FieldsV1
+	}
+	return err
+}
+
+func patchBody(d *matcher.Desired) *unstructured.Unstructured {
+	body, _ := d.Object(nil) // only a live object can fail to be read
+	claimAlias(body)
+	return body
+}
+
+// Difference is empty if the patch owns just the desired fields, with the desired values. Otherwise
+// it identifies both, so that what a server has made of them can be recognised later.
+func (p *Patch) Difference(d *matcher.Desired) (string, error) {
+	fields, err := content.Unstructured(content.WithoutManagedFields(p.Live))
+	if err != nil {
+		return "", err
+	}
+	ours, have := ownedIn(p.Live, p.isOurs), any(map[string]any{})
+	if !ours.Empty() {
+		have = extract(fields, ours)
+	}
+	want := patchBody(d).Object
+	delete(want, "apiVersion")
+	delete(want, "kind")
+	unstructured.RemoveNestedField(want, "metadata", "name")
+	unstructured.RemoveNestedField(want, "metadata", "namespace")
+	if metadata, _ := want["metadata"].(map[string]any); len(metadata) == 0 {
+		delete(want, "metadata")
+	}
+	if reflect.DeepEqual(have, any(want)) {
+		return "", nil
+	}
+	text, err := json.Marshal([]any{want, have, ours.String()})
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8]), err
+}
+
+// Settle drops from Added what the patch no longer has, after Apply.
+func (p *Patch) Settle() error {
+	ours := ownedIn(p.Live, p.isOurs)
+	return p.setAdded(filter(p.added(), func(path fieldpath.Path) bool { return reaches(ours, path) }))
+}
+
+// Apply writes the fields, and makes Live the response. Try must come first.
+func (p *Patch) Apply(ctx context.Context, d *matcher.Desired) error {
+	response, err := p.send(ctx, d, p.Manager)
+	if err != nil {
+		return explain(d, p.Live, err)
+	}
+	p.Live = response
+	return nil
+}
+
+func (p *Patch) send(ctx context.Context, d *matcher.Desired, manager string, options ...client.PatchOption) (client.Object, error) {
+	body := patchBody(d)
+	body.SetUID(p.Live.GetUID()) // so that it cannot create
+	response := p.target(body)
+	response.SetResourceVersion(p.Live.GetResourceVersion())
+	return response, p.Client.Patch(ctx, response, applyPatch{body}, append(options, client.FieldOwner(manager), client.ForceOwnership)...)
+}
+
+// Try finds out by a dry run what Apply would do: only the server knows which lists have keys. It
+// refuses what would harm others, and extends Added. It returns the fields that must be
+// withdrawn first, if an apply would take more along with them.
+func (p *Patch) Try(ctx context.Context, d *matcher.Desired) (first *fieldpath.Set, _ error) {
+	ours, trying := ownedIn(p.Live, p.isOurs), p.Writer
+	trial, refusal := p.send(ctx, d, trying.Manager, client.DryRunAll)
+	if apierrors.IsInvalid(refusal) && !isStale(refusal) && !ours.Empty() {
+		// The apply may drop a required field that was there before. Another manager's drops nothing.
+		var err error
+		trying.Manager = patchPrefix + "trial"
+		if trial, err = p.send(ctx, d, trying.Manager, client.DryRunAll); err != nil {
+			return nil, explain(d, p.Live, refusal)
+		}
+	} else if refusal != nil {
+		return nil, explain(d, p.Live, refusal)
+	}
+	if len(trial.GetManagedFields()) == 0 {
+		return nil, nil // there is no server behind the client
+	}
+	before, err := content.Unstructured(content.WithoutManagedFields(p.Live))
+	if err != nil {
+		return nil, err
+	}
+	after, err := content.Unstructured(content.WithoutManagedFields(trial))
+	if err != nil {
+		return nil, err
+	}
+	wanted := ownedIn(trial, trying.isOurs)
+	if err := p.checkHarm(before, after, wanted, ours); err != nil {
+		return nil, err
+	}
+	if err := p.noteAdded(before, wanted); err != nil {
+		return nil, err
+	}
+	dropped := ours.Difference(wanted)
+	lost := filter(dropped.Difference(p.added()), func(path fieldpath.Path) bool { return valueAt(after, path) == nil })
+	if !dropped.Empty() && (refusal != nil || !lost.Empty() || lacksPartOf(after, p.without(before, dropped))) {
+		return dropped, nil
+	} else if refusal != nil {
+		return nil, explain(d, p.Live, refusal)
+	}
+	return nil, nil
+}
+
+// checkHarm refuses to change what another patch has set, or to replace a whole list or map of someone else's.
+func (p *Patch) checkHarm(before, after map[string]any, wanted, ours *fieldpath.Set) error {
+	var refusals []string
+	entries := slices.DeleteFunc(slices.Clone(p.Live.GetManagedFields()), p.isOurs)
+	owned := make([]*fieldpath.Set, len(entries))
+	for i, entry := range entries {
+		owned[i] = fieldsOf(entry)
+	}
+	wanted.Leaves().Iterate(func(path fieldpath.Path) {
+		was, is := valueAt(before, path), valueAt(after, path)
+		if reflect.DeepEqual(was, is) || path[len(path)-1].FieldName == nil {
+			return
+		}
+		var patch, other string
+		for i, entry := range entries {
+			if owned[i].Has(path) && p.isOtherPatch(entry) {
+				patch = entry.Manager
+			} else if owned[i].Has(path) {
+				other = entry.Manager
+			}
+		}
+		switch field := strings.TrimPrefix(path.String(), "."); {
+		case patch != "":
+			refusals = append(refusals, fmt.Sprintf("%s is set to another value by %s", field, patch))
+		case size(was) == 0:
+		case other != "":
+			refusals = append(refusals, fmt.Sprintf("%s can only be replaced as a whole, and belongs to %s", field, other))
+		case !ours.Has(path):
+			refusals = append(refusals, field+" can only be replaced as a whole, and has someone else's content")
+		}
+	})
+	if refusals == nil {
+		return nil
+	}
+	return report.Terminal("%s", strings.Join(firstFew(refusals), "; "))
+}
+
+// noteAdded adds the wanted fields that the object lacks, and the maps around them that it lacks.
+// What only other patches have set counts too, or the last of them would leave it behind.
+func (p *Patch) noteAdded(before map[string]any, wanted *fieldpath.Set) error {
+	patches := ownedIn(p.Live, p.isOtherPatch)
+	rest := ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return !p.isOtherPatch(e) })
+	added := p.added().Difference(ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == keeper }))
+	wanted.Iterate(func(path fieldpath.Path) {
+		if patches.Has(path) && !rest.Has(path) {
+			added.Insert(path.Copy())
+		}
+		shortest := 1
+		if startsWith(path, "metadata") {
+			shortest = 3 // admission puts labels there that have no owner
+		}
+		for n := len(path); n >= shortest && valueAt(before, path[:n]) == nil; n-- {
+			added.Insert(path[:n].Copy())
+		}
+	})
+	return p.setAdded(added)
+}
+
+// valueAt returns what is at a path of managedFields, or nil.
+func valueAt(v any, path fieldpath.Path) any {
+	for _, e := range path {
+		items, _ := v.([]any)
+		if fields, _ := v.(map[string]any); e.FieldName != nil {
+			v = fields[*e.FieldName]
+		} else if i := slices.IndexFunc(items, func(item any) bool { return content.Selects(e, item) }); i >= 0 {
+			v = items[i]
+		} else {
+			return nil
+		}
+	}
+	return v
+}
+
+// size counts the entries of a map or a list.
+func size(v any) int {
+	fields, _ := v.(map[string]any)
+	items, _ := v.([]any)
+	return len(fields) + len(items)
+}
+
+// lacksPartOf reports whether got lacks a field that want has. Values may differ.
+func lacksPartOf(got, want any) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		fields, _ := got.(map[string]any)
+		for name, field := range want {
+			if lacksPartOf(fields[name], field) {
+				return true
+			}
+		}
+		return false
+	case []any:
+		items, _ := got.([]any)
+		for _, item := range want {
+			if !slices.ContainsFunc(items, func(other any) bool { return !lacksPartOf(other, item) }) {
+				return true
+			}
+		}
+		return false
+	}
+	return got == nil && want != nil
+}

@@ -1,0 +1,22 @@
+package stamp
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Patched is what a Patch stores on its primary, since its targets get no marks. A build that lacks the Patch reads it too.
+type Patched struct {
+	Kind string `json:"kind,omitempty"`
+	// Targets has every object that may have been written, by namespace/name.
+	Targets map[string]Target `json:"targets,omitempty"`
+}
+
+// Target is what is stored of one patched object.
+type Target struct {
+	UID types.UID `json:"uid"`
+	// Added has the fields that were not there before. Only those are ever removed.
+	Added *metav1.FieldsV1 `json:"added,omitempty"`
+	// Accepted identifies the patch together with what the server made of it, if that is not what was sent.
+	Accepted string `json:"accepted,omitempty"`
+}
