@@ -83,10 +83,11 @@ type comparison struct {
 	hashValues bool // give rewritten values their detail, which is slow
 	stamped    bool // the digest came from the object, so its annotation must be ours too
 
-	path     fieldpath.Path
-	others   []owned // parallel to entries; parsed on first use, which a match seldom makes
-	findings []finding
-	err      error
+	initialOnly [][]step
+	path        fieldpath.Path
+	others      []owned // parallel to entries; parsed on first use, which a match seldom makes
+	findings    []finding
+	err         error
 }
 
 func (c *comparison) run(d *Desired, live client.Object) error {
@@ -101,7 +102,7 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	if err != nil {
 		return err
 	}
-	c.path = make(fieldpath.Path, 0, 16)
+	c.initialOnly, c.path = d.initialOnly, make(fieldpath.Path, 0, 16)
 	if len(c.entries) > 0 {
 		c.fields(d.compared, whole, ours)
 	}
@@ -224,6 +225,8 @@ func (c *comparison) notOurs(want, live any) {
 	fields := asMap(want)
 	_, o := c.holder()
 	switch {
+	case o.whole() && leadsInto(c.initialOnly, c.path) && len(asList(want)) == len(asList(live)) && everyLeaf(want, live, same):
+		// Whoever changes an initial-only field in an atomic list or map takes all of it.
 	case fields == nil || o.whole():
 		c.report(unowned, "")
 	case len(fields) > 0:

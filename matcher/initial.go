@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 )
 
 func parseInitialOnly(text string, want any) ([]step, error) {
@@ -43,6 +45,15 @@ func checkShape(want any, path []step) error {
 		}
 	}
 	return nil
+}
+
+// leadsInto reports whether one of the paths goes through a place. It does not tell list items apart.
+func leadsInto(paths [][]step, place fieldpath.Path) bool {
+	return slices.ContainsFunc(paths, func(path []step) bool {
+		return len(path) > len(place) && slices.EqualFunc(path[:len(place)], place, func(s step, e fieldpath.PathElement) bool {
+			return e.FieldName == nil || *e.FieldName == s.field
+		})
+	})
 }
 
 // withLiveValue returns want with the value at path replaced by live's, or removed if live has

@@ -412,10 +412,16 @@ func TestFault74OthersValueInAnAtomicListStays(t *testing.T) {
 	site := f.byVersion(siteKind, "spec: {pools: [{name: a, size: 1, image: v1}]}", "spec: {pools: [{name: a, size: 1, image: v2}]}")
 	site.InitialOnly = func(*App) []string { return []string{"spec.pools[name=a].size"} }
 	f.install(f.build(dependents{"Site": site}))
+	f.proxy.Reset()
 	f.AwaitPass(func() {
 		f.must(f.patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"v1"}]}}`))
 	})
-	f.assertStaysSilent()
+	f.AssertSilent("after the size was changed")
+	f.AwaitPass(func() {
+		f.must(f.patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"theirs"}]}}`))
+	})
+	f.Settle()
+	f.assertSpec(siteKind, "spec: {pools: [{name: a, size: 5, image: v1}]}")
 	f.setVersion("2")
 	f.awaitReadyUnfailed()
 	f.assertSpec(siteKind, "spec: {pools: [{name: a, size: 5, image: v2}]}")
