@@ -55,6 +55,9 @@ func (s *soak) orphan(app *App, dice *rand.Rand) {
 		s.awaitOrphaning(app)
 	}
 	s.awaitGone(app.Name)
+	for _, account := range accounts {
+		s.removeNote(app.Name, account)
+	}
 	// The objects are left for the next App of that name. A bucket does not say whose it was.
 	s.buckets.Edit(func(buckets map[string]bucket.Bucket) {
 		for id, b := range buckets {

@@ -169,6 +169,11 @@ func (s *soak) awaitFinalizer(app *App) {
 				return fmt.Errorf("%s needs it", idOf(obj))
 			}
 		}
+		for id := range s.notes() {
+			if s.appOf(id) == app.Name {
+				return fmt.Errorf("%s needs it", id)
+			}
+		}
 		for id, b := range s.buckets.All() {
 			if strings.HasPrefix(id, app.Name) && b.Mark != "" {
 				return fmt.Errorf("bucket %s needs it", id)

@@ -32,6 +32,7 @@ var choices = []struct {
 	{"claim", []string{"", "a", "a"}},
 	{"scratch", []string{"", "", "", "a"}},
 	{"token", []string{"", "", "a"}},
+	{"note", []string{"", "a", "b", "ab"}},
 }
 
 func randomSpec(dice *rand.Rand) workload.AppSpec {
@@ -60,6 +61,8 @@ func (s *soak) change(name string, dice *rand.Rand) {
 	case roll < 65:
 		// Only here is that harmless: a narrowed cache would lose an object that is later renamed.
 		what = s.patch(&corev1.Secret{ObjectMeta: s.meta(name + "-password")}, `{"metadata":{"labels":null}}`, "labels stripped")
+	case roll < 70:
+		what = s.removeNote(name, pick(dice, accounts...))
 	default:
 		what = s.meddle(app, dice)
 	}
@@ -228,6 +231,7 @@ func (s *soak) createForeign(obj client.Object) {
 
 // populate creates the Apps, and around them the things whose names they may come to want.
 func (s *soak) populate(dice *rand.Rand) {
+	s.createAccounts()
 	for _, name := range s.names {
 		s.createForeign(&corev1.ConfigMap{ObjectMeta: s.meta(name + "-extra-" + taken)})
 		s.createForeign(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name + "-role-" + taken}})

@@ -8,6 +8,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/workload"
@@ -28,6 +30,7 @@ type graph struct {
 	Shards           dependent.Set[*App, *corev1.ConfigMap]
 	Archive          workload.Object[*corev1.ConfigMap]
 	Role             workload.Object[*rbacv1.ClusterRole]
+	Note             dependent.Patch[*App, *corev1.ServiceAccount]
 	Bucket           dependent.External[*App, string]
 	Setup, Migration dependent.Task[*App]
 	Claim, Scratch   workload.Object[*corev1.PersistentVolumeClaim]
@@ -43,6 +46,7 @@ func (s *soak) build(older bool) *workflow.Workflow[*App] {
 	b.Add("Shards", &g.Shards).Uses(&g.Config)
 	b.Add("Archive", &g.Archive)
 	b.Add("Role", &g.Role)
+	b.Add("Note", &g.Note)
 	b.Add("Bucket", &g.Bucket)
 	b.Add("Migration", &g.Migration).DependsOn(&g.Config).After(&g.Bucket)
 	b.Add("Setup", &g.Setup)
@@ -113,9 +117,10 @@ func (s *soak) graph() *graph {
 		}, nil
 	}
 	g.Token.When = whenSet("token")
-	g.Token.Desired = func(_ *dependent.Scope, a *App) (*corev1.Secret, error) {
-		return &corev1.Secret{ObjectMeta: named(a, "token"), StringData: map[string]string{"text": "token"}}, nil
+	g.Token.Apply = func(_ *dependent.Scope, a *App) (runtime.ApplyConfiguration, error) {
+		return corev1ac.Secret(a.Name+"-token", "").WithImmutable(false).WithStringData(map[string]string{"text": "token"}), nil
 	}
+	g.Note.When, g.Note.Desired = whenSet("note"), note
 	g.Setup, g.Migration = s.setup(), s.migration()
 	g.Scratch, g.Claim = claim("scratch"), claim("claim")
 	g.Claim.When = func(a *App) (bool, error) {

@@ -80,6 +80,9 @@ func wantedBy(app *App, input, password string) world {
 	for i := range app.Spec.Replicas {
 		w[fmt.Sprintf("ConfigMap %s-shard-%d", name, i)] = version + ours
 	}
+	for _, account := range values["note"] {
+		w[noteID(string(account), name)] = version
+	}
 	for value, want := range map[string][2]string{
 		"extra":   {"ConfigMap " + name + "-extra-" + values["extra"], config + ours},
 		"archive": {"ConfigMap " + name + "-archive-" + values["archive"], archived},
@@ -199,6 +202,7 @@ func (s *soak) matchesModel() error {
 			}
 		}
 	}
+	maps.Copy(got, s.notes())
 	for id, b := range s.buckets.All() {
 		if !s.isForgotten(id, want) {
 			got["bucket "+id] = b.Value

@@ -40,7 +40,7 @@ func (s *soak) startWitness(seen sightings) {
 	w := &witness{harm: &s.harm, seen: seen, released: map[types.UID]types.UID{}}
 	c, err := cache.New(s.c.Config, cache.Options{DefaultNamespaces: map[string]cache.Config{s.namespace: {}}})
 	s.must(err)
-	for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}} {
+	for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}, &corev1.ServiceAccount{}} {
 		informer, err := c.GetInformer(s.t.Context(), kind)
 		s.must(err)
 		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
@@ -97,6 +97,10 @@ func (w *witness) see(obj any, deleted bool) {
 		w.seen.retained[obj.Name] = true
 		if deleted || obj.DeletionTimestamp != nil || len(obj.OwnerReferences) > 0 || obj.Data["text"] != archived {
 			w.harm.add("retained %s: deleted %t, owners %v, data %v", obj.Name, deleted, obj.OwnerReferences, obj.Data)
+		}
+	case *corev1.ServiceAccount:
+		if err := checkAccount(obj); obj.Name != "default" && (err != nil || deleted) {
+			w.harm.add("lost: account %s: deleted %t, %v", obj.Name, deleted, err)
 		}
 	case *corev1.Secret:
 		app := controllerOf(obj)
