@@ -23,7 +23,8 @@ import (
 //
 // What only a pass can tell must be declared in a dependent's Rules: patch on the
 // primary, for an object in another namespace; get on the kind of an owner from which
-// it adopts; list on the kind of a CRD that it owns; and whatever a Role or a binding that it owns grants.
+// it adopts; list on the kind of a CRD that it owns; list on pods and patch on the primary, to
+// recreate a StatefulSet with a new claim template; and whatever a Role or a binding that it owns grants.
 func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]rbacv1.PolicyRule, error) {
 	var errs []error
 	locate := func(name string, prototype client.Object) (_ schema.GroupResource, namespaced bool) {

@@ -409,7 +409,7 @@ func (f *fixture) assertUnready(parts ...string) {
 
 func TestFault74OthersValueInAnAtomicListStays(t *testing.T) {
 	f := newFixture(t)
-	site := f.byVersion(siteKind, "spec: {pools: [{name: a, size: 1, image: v1}]}", "spec: {pools: [{name: a, size: 1, image: v2}]}")
+	site := f.byVersion(siteKind, "spec: {tier: a, pools: [{name: a, size: 1, image: v1}]}", "spec: {tier: a, pools: [{name: a, size: 1, image: v2}]}")
 	site.InitialOnly = func(*App) []string { return []string{"spec.pools[name=a].size"} }
 	f.install(f.build(dependents{"Site": site}))
 	f.proxy.Reset()
@@ -421,10 +421,10 @@ func TestFault74OthersValueInAnAtomicListStays(t *testing.T) {
 		f.must(f.patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"theirs"}]}}`))
 	})
 	f.Settle()
-	f.assertSpec(siteKind, "spec: {pools: [{name: a, size: 5, image: v1}]}")
+	f.assertSpec(siteKind, "spec: {tier: a, pools: [{name: a, size: 5, image: v1}]}")
 	f.setVersion("2")
 	f.awaitReadyUnfailed()
-	f.assertSpec(siteKind, "spec: {pools: [{name: a, size: 5, image: v2}]}")
+	f.assertSpec(siteKind, "spec: {tier: a, pools: [{name: a, size: 5, image: v2}]}")
 }
 
 func TestFault86HandingReplicasToAnAutoscaler(t *testing.T) {
