@@ -104,7 +104,7 @@ require (
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
 
-// Flux asks for newer versions of these. The library is measured with those of its own go.mod.
+// Flux asks for newer versions of these. The library is measured with those that hack/newest gives it.
 replace (
 	github.com/fsnotify/fsnotify => github.com/fsnotify/fsnotify v1.9.0
 	github.com/fxamacker/cbor/v2 => github.com/fxamacker/cbor/v2 v2.9.1
