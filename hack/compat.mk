@@ -5,7 +5,7 @@
 
 api-check: ## Fail if the exported API breaks a program that was written for the release
 	go -C tools/apicheck build -o "$$PWD/bin/apicheck" .
-	release=$$(hack/release) && hack/newest bin/apicheck "$$release" "$$PWD"
+	release=$$(hack/release) && hack/newest bin/apicheck "$$release" "$$PWD" "$$PWD/bin/newest.mod"
 	tools=$$(hack/install golangci-lint) && cd tools/apicheck && "$$tools/golangci-lint" run --allow-parallel-runners ./...
 
 # The operators are separate programs. The working tree's shares the cache of `make build`, and so takes no flags but GOFLAGS.

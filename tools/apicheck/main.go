@@ -20,14 +20,14 @@ const module = "github.com/espalier/espalier"
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 3 {
-		log.Fatal("usage: apicheck RELEASED-FOLDER CURRENT-FOLDER")
+	if len(os.Args) != 4 {
+		log.Fatal("usage: apicheck RELEASED-FOLDER CURRENT-FOLDER MODFILE")
 	}
-	released, err := load(os.Args[1])
+	released, err := load(os.Args[1], os.Args[3])
 	if err != nil {
 		log.Fatal(err)
 	}
-	current, err := load(os.Args[2])
+	current, err := load(os.Args[2], os.Args[3])
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -44,9 +44,13 @@ func main() {
 	fmt.Printf("No break in the %d released packages.\n", len(released.Packages))
 }
 
-// load reads the types of a tree's promised packages from the build cache.
-func load(dir string) (*apidiff.Module, error) {
-	config := &packages.Config{Dir: dir, Mode: packages.NeedName, Env: append(os.Environ(), "GOWORK=off")}
+// load reads the types of a tree's promised packages from the build cache, with modfile as its go.mod.
+func load(dir, modfile string) (*apidiff.Module, error) {
+	config := &packages.Config{
+		Dir: dir, Mode: packages.NeedName, BuildFlags: []string{"-modfile=" + modfile},
+		// go/packages also runs go without modules, where a modfile in GOFLAGS is an error.
+		Env: append(os.Environ(), "GOWORK=off", "GOFLAGS="+os.Getenv("GOFLAGS")+" -modfile="),
+	}
 	all, err := packages.Load(config, "./...")
 	if err != nil {
 		return nil, err
