@@ -20,7 +20,7 @@ import (
 	"github.com/espalier/espalier/test/harness"
 )
 
-var shared = harness.Share(cluster.Options{CRDPaths: []string{"../../examples/opensearch/config/crd"}})
+var shared = harness.Share(cluster.Options{CRDPaths: []string{"../../examples/opensearch/config/crd", "../../examples/database/config/crd"}})
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m, shared)) }
 

@@ -16,6 +16,7 @@ type Database struct {
 
 	Spec DatabaseSpec `json:"spec"`
 	// +optional
+	// +kubebuilder:default={"observedGeneration":-1}
 	Status DatabaseStatus `json:"status,omitzero"`
 }
 

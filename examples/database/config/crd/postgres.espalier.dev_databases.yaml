@@ -127,6 +127,8 @@ spec:
             - roleName
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: DatabaseStatus is what was last seen of a Database.
             properties:
               conditions:

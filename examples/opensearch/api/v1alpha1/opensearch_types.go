@@ -29,6 +29,7 @@ type OpenSearch struct {
 
 	Spec OpenSearchSpec `json:"spec"`
 	// +optional
+	// +kubebuilder:default={"observedGeneration":-1}
 	Status OpenSearchStatus `json:"status,omitzero"`
 }
 

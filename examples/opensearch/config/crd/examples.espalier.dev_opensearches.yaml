@@ -431,6 +431,8 @@ spec:
                 cannot talk
               rule: has(self.security) == has(oldSelf.security)
           status:
+            default:
+              observedGeneration: -1
             description: OpenSearchStatus is the cluster as the operator last saw
               it.
             properties:
