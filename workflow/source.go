@@ -93,7 +93,7 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 	for name, keys := range s.r.w.wakes {
 		go s.relay(ctx, name, keys)
 	}
-	s.primaries = source.Kind(s.cache, s.r.w.primary.DeepCopyObject().(client.Object), schedule.PrimaryHandler(), predicate.Predicate(predicate.Funcs{
+	s.primaries = source.Kind(eachForItself{s.cache}, s.r.w.primary.DeepCopyObject().(client.Object), schedule.PrimaryHandler(), predicate.Predicate(predicate.Funcs{
 		CreateFunc: func(e event.CreateEvent) bool { return s.concerns(e.Object) },
 		UpdateFunc: s.updated,
 		DeleteFunc: func(e event.DeleteEvent) bool {
@@ -107,6 +107,11 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 	}
 	return errors.Join(errs...)
 }
+
+// eachForItself keeps a source from waiting for the informers of other kinds, after its own has synced.
+type eachForItself struct{ cache.Cache }
+
+func (eachForItself) WaitForCacheSync(context.Context) bool { return true }
 
 // WaitForSync implements source.SyncingSource.
 func (s *wakeSource[P]) WaitForSync(ctx context.Context) error {
@@ -131,7 +136,7 @@ func (s *wakeSource[P]) concerns(primary client.Object) bool {
 	return s.r.w.Selects(primary.(P)) || s.r.runner.Primaries.HasFinalizer(primary)
 }
 
-// updated drops the event of a status write, unless that removed our condition.
+// updated drops the event of a status write, unless someone else has changed our part of it.
 func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 	old, primary := e.ObjectOld, e.ObjectNew
 	key := client.ObjectKeyFromObject(primary)
@@ -144,8 +149,18 @@ func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 		return false
 	}
 	resync := old.GetResourceVersion() == primary.GetResourceVersion()
-	return resync || restored || !s.r.runner.Primaries.OnlyStatusDiffers(old, primary) ||
-		s.r.runner.Primaries.HasStatus && s.r.readyCondition(primary) == nil && s.r.readyCondition(old) != nil
+	primaries, conditions := s.r.runner.Primaries, s.r.w.conditions
+	if resync || restored || !primaries.OnlyStatusDiffers(old, primary) {
+		return true
+	}
+	before, after := primaries.Status(old), primaries.Status(primary)
+	if conditions.Ready(after) == nil && conditions.Ready(before) != nil {
+		return true // that is never our write
+	}
+	if t != nil && !conditions.Same(before, after) {
+		primaries.StatusChanged(&t.memory.Primary, primary)
+	}
+	return false
 }
 
 func (s *wakeSource[P]) wake(primary client.ObjectKey) {

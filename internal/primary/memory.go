@@ -38,6 +38,8 @@ type Memory struct {
 	state        string // the state to put back if it is wiped
 	stateVersion string // the last version that had one
 	damaged      string // a state that must not come back
+
+	overwrites overwrites
 }
 
 // Seen notes an event of the primary's watch. It reports whether the version has gone backwards.
@@ -87,7 +89,7 @@ func (m *Memory) rewind(lost string) {
 	m.released.Store(false)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.latest, m.lost, m.state, m.stateVersion = nil, lost, "", ""
+	m.latest, m.lost, m.state, m.stateVersion, m.overwrites.written = nil, lost, "", "", ""
 }
 
 // Released reports whether a deleted primary is known to need no more passes.

@@ -54,7 +54,8 @@ func (s *Session) WriteStatus(filled client.Object, finish func(status, before r
 		return err
 	}
 	// The resourceVersion keeps other writers' conditions from being lost.
-	if err = s.Cluster.Client().Status().Update(s.ctx, next, client.FieldOwner(s.Managers[0])); err == nil {
+	err = s.memory.writeStatus(next, func() error { return s.Cluster.Client().Status().Update(s.ctx, next, client.FieldOwner(s.Managers[0])) })
+	if err == nil {
 		s.note(next)
 		return nil
 	}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -61,6 +62,18 @@ func (c Conditions) WroteLast(status Status) bool {
 		return true
 	}
 	return false
+}
+
+// Same reports whether two statuses agree in all that [Conditions.Put] sets.
+func (c Conditions) Same(a, b Status) bool {
+	differs := func(conditionType string) bool {
+		inA, _ := find(a, conditionType)
+		inB, _ := find(b, conditionType)
+		return !reflect.DeepEqual(inA, inB)
+	}
+	return (c.Prefix != "" || reflect.DeepEqual(a["observedGeneration"], b["observedGeneration"])) &&
+		!slices.ContainsFunc([]string{c.ReadyType(), c.StalledType(), c.Prefix + LeftBehind}, differs) &&
+		!slices.ContainsFunc(c.Groups, func(g Group) bool { return differs(g.Type) })
 }
 
 // ShowsOverdue reports whether a status says of a dependent what it would after its timeout.
