@@ -14,10 +14,11 @@ import (
 // Ready of its own, which can call it for the object that it was given.
 //
 // It is kstatus, corrected so that these are not ready: a Job that has not
-// completed, an OnDelete StatefulSet short of ready pods, a Pod that has failed,
-// and a custom kind whose status is still empty or whose Ready condition is for
-// an older generation. A Pending claim is ready, since it may wait for its first pod;
-// one that has lost its volume has failed.
+// completed, an OnDelete StatefulSet short of ready pods, a Pod that has failed, an
+// APIService that is not Available, and a custom kind whose status is still empty or
+// whose Ready condition is for an older generation. A Pending claim is ready, since it
+// may wait for its first pod; one that has lost its volume has failed. A ServiceMonitor
+// and its like need no status, and an observedGeneration may be text.
 func DefaultReady(s *Scope, obj client.Object) error {
 	inner := s.inner()
 	part, found := inner.Part(func(p *pass.Part) bool { return kinds.SameKind(p.Prototype, obj) })

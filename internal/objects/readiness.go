@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -51,6 +53,7 @@ func DefaultReadiness(ctx context.Context, store cluster.Store, obj client.Objec
 		}
 	}
 	if !kinds.Native(gvk.GroupKind()) {
+		mendObservedGeneration(u)
 		if err := awaitController(ctx, store, obj, u); err != nil {
 			return err
 		}
@@ -59,7 +62,7 @@ func DefaultReadiness(ctx context.Context, store cluster.Store, obj client.Objec
 	result, err := status.Compute(u)
 	switch {
 	case err != nil:
-		return fmt.Errorf("judging its status: %w", err)
+		return fmt.Errorf("judging its status: %w; set Ready to judge it in another way", err)
 	case result.Status == status.CurrentStatus:
 		return nil
 	case result.Status == status.FailedStatus:
@@ -92,9 +95,35 @@ var corrections = map[schema.GroupKind]func(*unstructured.Unstructured) (decided
 		}
 		return true, nil // a Pending claim may be waiting for its first pod
 	},
+	{Group: "apiregistration.k8s.io", Kind: "APIService"}: func(u *unstructured.Unstructured) (bool, error) {
+		available := condition(u, "Available")
+		return available["status"] != "True", report.WaitForEvent("it is not available: %v", firstOf(available["message"], available["reason"], "it has not been checked yet"))
+	},
 	{Kind: "Pod"}: func(u *unstructured.Unstructured) (bool, error) {
 		return status.GetStringField(u.Object, ".status.phase", "") == "Failed", errors.New("it has failed")
 	},
+}
+
+// mendObservedGeneration is for the kinds that have text there, which kstatus refuses. Text that
+// is not a generation which the object has had is some hash, and tells nothing.
+func mendObservedGeneration(u *unstructured.Unstructured) {
+	reported, _ := u.Object["status"].(map[string]any)
+	text, is := reported["observedGeneration"].(string)
+	if !is {
+		return
+	}
+	reported = maps.Clone(reported) // it may be the cache's
+	reported["observedGeneration"], u.Object["status"] = u.GetGeneration(), reported
+	if observed, err := strconv.ParseInt(text, 10, 64); err == nil && observed < u.GetGeneration() {
+		reported["observedGeneration"] = observed
+	}
+}
+
+// mayStayEmpty reports whether the kind is one of the Prometheus operator's that only configure it.
+// They declare a status, which it fills only behind a feature gate.
+func mayStayEmpty(kind schema.GroupVersionKind) bool {
+	return kind.Group == "monitoring.coreos.com" &&
+		slices.Contains([]string{"ServiceMonitor", "PodMonitor", "Probe", "ScrapeConfig", "PrometheusRule", "AlertmanagerConfig"}, kind.Kind)
 }
 
 // awaitController waits for a custom kind's controller to report on the current spec.
@@ -110,8 +139,8 @@ func awaitController(ctx context.Context, store cluster.Store, obj client.Object
 	} else if field, declared := kinds.Field(reflect.TypeOf(obj), "status"); declared && field.Type.Size() > 0 {
 		empty = reflect.ValueOf(obj).Elem().FieldByIndex(field.Index).IsZero()
 	}
-	if empty {
-		return report.WaitForEvent("its controller has not reported a status yet")
+	if empty && !mayStayEmpty(store.GVK()) {
+		return report.WaitForEvent("its controller has not reported a status yet (if it never does, set Ready)")
 	}
 	if observed, _ := condition(u, "Ready")["observedGeneration"].(int64); observed != 0 && observed < u.GetGeneration() {
 		return report.WaitForEvent("its controller has not seen generation %d yet", u.GetGeneration())

@@ -84,7 +84,7 @@ func TestConverging(t *testing.T) {
 		s.start()
 		s.give("rev=1")
 		s.then(outcome{Applied: "a", States: "A=Waiting B=Blocked(A)",
-			Message: "A: Widget a: its controller has not reported a status yet; B: blocked by A"})
+			Message: "A: Widget a: its controller has not reported a status yet (if it never does, set Ready); B: blocked by A"})
 		s.report(widgetKind, "a", `{"observedGeneration": 1}`)
 		s.then(outcome{Applied: "b", Exist: "b"})
 		s.give("rev=2")

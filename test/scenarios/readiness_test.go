@@ -93,7 +93,7 @@ func TestDefaultReadiness(t *testing.T) {
 		}
 		s.start()
 		s.give("rev=1")
-		s.then(outcome{Applied: "a", States: "A=Waiting", Message: "A: Widget a: its controller has not reported a status yet"})
+		s.then(outcome{Applied: "a", States: "A=Waiting", Message: "A: Widget a: its controller has not reported a status yet (if it never does, set Ready)"})
 		report("False", 1)
 		s.then(outcome{States: "A=Waiting", Message: "A: Widget a: warming up"})
 		report("True", 1)
