@@ -178,6 +178,9 @@ func (r *Refs[P, T]) Converge(s *Scope, primary P) error {
 		return nil
 	}
 	_, err = Call(s, "Ready", func() (struct{}, error) { return struct{}{}, r.Ready(s, primary, list) })
+	if err != nil && reader.CacheSelector(namespace) != "" {
+		err = fmt.Errorf("%w (it sees only what matches the cache's selector %s)", err, reader.CacheSelector(namespace))
+	}
 	return s.NoPoll(err)
 }
 

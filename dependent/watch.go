@@ -63,6 +63,10 @@ func (r *Reader[T]) Kind() string { return r.store.GVK().Kind }
 // Namespaced reports whether they have a namespace.
 func (r *Reader[T]) Namespaced() bool { return r.store.Namespaced() }
 
+// CacheSelector returns the selector with which the manager's cache limits what List finds in a
+// namespace, for use in a message. It is empty if there is none. Get finds an object whatever it says.
+func (r *Reader[T]) CacheSelector(namespace string) string { return r.store.Selector(namespace) }
+
 // Get returns one object, if it exists. None has an empty name.
 func (r *Reader[T]) Get(key client.ObjectKey) (T, bool, error) {
 	found, err := r.read(cluster.Target{Namespace: key.Namespace, Name: key.Name}, key.Name != "")

@@ -94,11 +94,16 @@ type Store interface {
 	Follow(slot Slot, targets ...Target)
 	// Select follows the targets, and returns the objects of each in turn, by namespace and name.
 	Select(ctx context.Context, slot Slot, targets ...Target) ([]client.Object, error)
+	// Selector describes what a cache asks of the objects that Select lists in a namespace, if anything.
+	Selector(namespace string) string
 }
 
 // ErrUnavailable is wrapped by the errors that time may mend: the kind is not
 // served, or its informer is still filling.
 var ErrUnavailable = errors.New("not available")
+
+// ErrFilling is wrapped by the error for a kind whose first list is under way, with no sign of trouble.
+var ErrFilling = fmt.Errorf("%w yet", ErrUnavailable)
 
 // ErrNotServed is wrapped by the error for a kind that the API server lacks.
 var ErrNotServed = fmt.Errorf("%w: the API server does not serve it", ErrUnavailable)

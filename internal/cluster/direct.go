@@ -40,7 +40,7 @@ func (s *directStore) Sync(ctx context.Context, primary stamp.Primary) error {
 		return err
 	}
 	s.resource.Store(&resource{namespaced: namespaced})
-	objects, err := s.listOwned(ctx, primary)
+	objects, err := s.listOwned(ctx, primary, nil)
 	if err == nil {
 		s.index.replace(primary.Key(), objects)
 	}
@@ -73,6 +73,8 @@ func (s *directStore) Whole(_ context.Context, obj client.Object) (client.Object
 }
 
 func (s *directStore) Follow(Slot, ...Target) {}
+
+func (s *directStore) Selector(string) string { return "" }
 
 func (s *directStore) Select(ctx context.Context, _ Slot, targets ...Target) (objects []client.Object, _ error) {
 	for _, target := range targets {

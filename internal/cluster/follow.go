@@ -25,36 +25,65 @@ func (s *watchedStore) Follow(slot Slot, targets ...Target) { s.followers.set(sl
 
 // Select follows the targets before anything is read, so that no change falls in between.
 func (s *watchedStore) Select(ctx context.Context, slot Slot, targets ...Target) (objects []client.Object, _ error) {
-	f := s.subscription.Load()
-	if f == nil {
+	shared := s.subscription.Load()
+	if shared == nil {
 		return nil, s.notServed()
 	}
 	var caches []*targetCache
-	if narrowed := narrow.Of(f.cache, s.kind.GVK); narrowed != nil {
-		for _, target := range targets {
-			c, err := s.followers.targetCaches.acquire(s, narrowed, target)
-			if err != nil {
-				s.followers.targetCaches.release(caches)
-				return nil, err
-			}
-			caches = append(caches, c)
+	for i, target := range targets {
+		if s.shows(ctx, shared, target) {
+			continue
+		}
+		if caches == nil {
+			caches = make([]*targetCache, len(targets))
+		}
+		var err error
+		if caches[i], err = s.followers.targetCaches.acquire(ctx, s, shared, target); err != nil {
+			s.followers.targetCaches.release(caches)
+			return nil, err
 		}
 	}
 	s.followers.set(slot, targets, caches)
 	for i, target := range targets {
-		if caches != nil {
+		f := shared
+		if caches != nil && caches[i] != nil {
 			f = caches[i].subscription
-			if err := s.await(ctx, f); err != nil {
-				return nil, err
-			}
+		}
+		if err := s.await(ctx, f); err != nil {
+			return nil, err
 		}
 		found, err := s.selectFrom(ctx, f.cache, target)
 		if err != nil {
 			return nil, err
 		}
+		if len(found) == 0 && f == shared && !s.shows(ctx, shared, target) {
+			return s.Select(ctx, slot, targets...) // it has just left that cache
+		}
 		objects = append(objects, found...)
 	}
 	return objects, nil
+}
+
+// shows reports whether the shared informer will do for a target. It will not if it may be hiding
+// an object that is wanted by name. Only a named source does that on purpose.
+func (s *watchedStore) shows(ctx context.Context, shared *subscription, target Target) bool {
+	switch in, covered := scopeIn(shared.scopes, target.Namespace); {
+	case shared.informer == nil || narrow.Of(shared.cache, s.kind.GVK) != nil:
+		return false
+	case target.Name == "" || s.kind.Source != nil || covered && in.selector() == "":
+		return true
+	}
+	obj, _ := s.get(ctx, shared.cache, client.ObjectKey{Namespace: target.Namespace, Name: target.Name})
+	return obj != nil
+}
+
+func (s *watchedStore) Selector(namespace string) string {
+	f := s.subscription.Load()
+	if f == nil || f.informer == nil || s.kind.Source != nil || narrow.Of(f.cache, s.kind.GVK) != nil {
+		return ""
+	}
+	in, _ := scopeIn(f.scopes, namespace)
+	return in.selector()
 }
 
 // followers maps events to the slots whose targets they touch, by index.
@@ -69,7 +98,7 @@ type followers struct {
 
 type following struct {
 	targets []Target
-	caches  []*targetCache // by target; nil unless the kind is narrowed
+	caches  []*targetCache // by target, and nil for one that the shared informer shows; nil if all are
 }
 
 // lookupKey is something that every object of a target has. All its fields are empty
@@ -141,6 +170,19 @@ func (f *followers) forget(primary client.ObjectKey) {
 	defer f.mu.Unlock()
 	for _, dependent := range slices.Collect(maps.Keys(f.byPrimary[primary])) {
 		f.unset(Slot{Primary: primary, Dependent: dependent})
+	}
+}
+
+// clear wakes every slot, and follows nothing for it any more.
+func (f *followers) clear() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for primary, dependents := range f.byPrimary {
+		for dependent := range dependents {
+			slot := Slot{Primary: primary, Dependent: dependent}
+			f.unset(slot)
+			f.wake(slot, true)
+		}
 	}
 }
 

@@ -324,8 +324,9 @@ func (x *ownedIndex) drop(primary client.ObjectKey, which func(*entry) bool) {
 func (x *ownedIndex) clear() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for key := range x.entries {
+	for key, e := range x.entries {
 		x.put(key, nil)
+		x.notify(e.slot)
 	}
 }
 

@@ -72,18 +72,28 @@ func (s *store) Write(ctx context.Context, slot Slot, key client.ObjectKey, writ
 	return err
 }
 
-// listOwned lists the primary's objects from the API server.
-func (s *store) listOwned(ctx context.Context, primary stamp.Primary) ([]client.Object, error) {
+// listOwned lists the primary's objects from the API server. An operator that has Roles and no
+// ClusterRole lists the primary's namespace, or failing that the scopes of its cache.
+func (s *store) listOwned(ctx context.Context, primary stamp.Primary, scopes []scope) ([]client.Object, error) {
 	if s.kind.Locate == nil {
 		return nil, nil
 	}
 	labelled := client.MatchingLabels{stamp.PrimaryLabel: primary.Label()}
 	objects, err := s.list(ctx, s.via.Live(), labelled)
 	if apierrors.IsForbidden(err) && s.Namespaced() && primary.Namespace != "" {
-		// The operator has a Role, not a ClusterRole.
-		return s.list(ctx, s.via.Live(), labelled, client.InNamespace(primary.Namespace))
+		objects, err = s.list(ctx, s.via.Live(), labelled, client.InNamespace(primary.Namespace))
 	}
-	return objects, err
+	if !apierrors.IsForbidden(err) || scopes == nil {
+		return objects, err
+	}
+	for _, in := range scopes {
+		found, err := s.list(ctx, s.via.Live(), &client.ListOptions{Namespace: in.namespace, FieldSelector: in.fields}, labelled)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, found...)
+	}
+	return objects, nil
 }
 
 func (s *store) selectFrom(ctx context.Context, from client.Reader, target Target) ([]client.Object, error) {

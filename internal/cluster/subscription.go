@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"sync/atomic"
 	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,31 +19,29 @@ import (
 const (
 	// The passes of all primaries share one refusal for this long.
 	refusalLasts = 500 * time.Millisecond
-	// A pass waits for a new informer until it is this old.
+	// A pass waits for the checks of a kind, and for a new informer, until they are this old.
 	waitForSync = 5 * time.Second
-	// An informer that may be forbidden is given up at this age, and not tried
-	// again for as long, since it keeps other controllers from starting.
-	giveUpSync = 30 * time.Second
 )
 
 // subscription is a store's subscription to one informer.
 type subscription struct {
-	cache        cache.Cache
+	cache  cache.Cache
+	scopes []scope // by namespace; nil if they are not known
+	// informer is nil if the operator may not have it, and reads only targets.
 	informer     cache.Informer
 	registration toolscache.ResourceEventHandlerRegistration
 	opened       time.Time
 	synced       atomic.Bool
-	// forbidden is set if the operator may watch some namespaces, but not all.
-	// Whether that will do depends on the cache's set-up, which cannot be read.
-	forbidden error
+	failure      atomic.Pointer[error] // why the informer does not sync, if that is known
+	end          context.CancelFunc
 }
 
-func subscribe(ctx context.Context, c cache.Cache, obj client.Object, handle func(old client.Object, ev event)) (*subscription, error) {
-	informer, err := c.GetInformer(ctx, obj, cache.BlockUntilSynced(false))
-	if err != nil {
-		return nil, err
+func (f *subscription) join(ctx context.Context, obj client.Object, handle func(old client.Object, ev event)) (err error) {
+	if f.informer, err = f.cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false)); err != nil {
+		return err
 	}
-	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+	f.opened = time.Now()
+	f.registration, err = f.informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) { handle(nil, event{obj: obj.(client.Object), initial: initial}) },
 		UpdateFunc: func(old, obj any) {
 			before, after := old.(client.Object), obj.(client.Object)
@@ -60,7 +56,7 @@ func subscribe(ctx context.Context, c cache.Cache, obj client.Object, handle fun
 			}
 		},
 	})
-	return &subscription{cache: c, informer: informer, registration: registration, opened: time.Now()}, err
+	return err
 }
 
 // wait reports whether the store has had the informer's first list before ctx ended.
@@ -69,31 +65,42 @@ func (f *subscription) wait(ctx context.Context) bool {
 	case <-f.registration.HasSyncedChecker().Done():
 	case <-ctx.Done():
 	}
-	f.synced.Store(f.registration.HasSynced())
+	if f.registration.HasSynced() {
+		f.synced.Store(true)
+	}
 	return f.synced.Load()
 }
 
 // await gives a new subscription a moment to fill.
 func (s *watchedStore) await(ctx context.Context, f *subscription) error {
-	if f.synced.Load() {
+	if f.synced.Load() || f.informer == nil {
 		return nil
 	}
 	ctx, cancel := context.WithDeadline(ctx, f.opened.Add(waitForSync))
 	defer cancel()
-	switch {
-	case f.wait(ctx):
+	switch synced, failure := f.wait(ctx), f.failure.Load(); {
+	case synced:
 		return nil
-	case f.forbidden != nil:
-		return f.forbidden
+	case failure != nil && *failure != nil:
+		return *failure
+	case time.Since(f.opened) > requestTimeout:
+		return s.unlisted(errors.New("the API server has not answered"))
 	}
-	return fmt.Errorf("the cache of %s is %w yet", s.kind.GVK.Kind, ErrUnavailable)
+	return s.filling()
 }
 
-// open returns the store's subscription. It first checks that the kind is served and
-// allowed, because an informer that cannot sync stalls the whole manager.
-func (s *watchedStore) open(ctx context.Context, namespace string) (*subscription, error) {
-	if f := s.subscription.Load(); f != nil && !f.informer.IsStopped() {
-		return f, nil
+func (s *watchedStore) filling() error {
+	return fmt.Errorf("the cache of %s is %w", s.kind.GVK.Kind, ErrFilling)
+}
+
+// open returns the store's subscription. If there is none, one caller starts an attempt to
+// get it. That runs apart from the passes, so that a kind which is slow holds up no other.
+func (s *watchedStore) open(ctx context.Context) (*subscription, error) {
+	if f := s.subscription.Load(); f != nil {
+		if f.informer == nil || !f.informer.IsStopped() {
+			return f, nil
+		}
+		s.close(f) // someone has removed it
 	}
 	select {
 	case <-s.cluster.started:
@@ -101,157 +108,140 @@ func (s *watchedStore) open(ctx context.Context, namespace string) (*subscriptio
 		return nil, errors.New("the workflow's Source has not been started; pass it to the controller's WatchesRawSource")
 	}
 
-	s.opening.Lock()
-	defer s.opening.Unlock()
-	if f := s.subscription.Load(); f != nil {
-		if !f.informer.IsStopped() {
-			return f, nil
+	s.mu.Lock()
+	if s.attempt == nil && s.subscription.Load() == nil && time.Since(s.refusedAt) > refusalLasts {
+		patience := waitForSync
+		if s.refusedSlowly {
+			patience = 0
 		}
-		s.close(ctx, f) // another workflow found the kind gone
+		attempt, done := context.WithTimeout(context.Background(), patience)
+		s.attempt = attempt.Done()
+		go s.try(done)
 	}
-	if time.Now().Before(s.refusedTo) {
+	attempt := s.attempt
+	s.mu.Unlock()
+	if attempt != nil {
+		select {
+		case <-attempt:
+		case <-ctx.Done():
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch f := s.subscription.Load(); {
+	case f != nil:
+		return f, nil
+	case s.refusal != nil:
 		return nil, s.refusal
 	}
-	f, err := s.connect(ctx, namespace)
-	if err != nil {
-		// A refusal of all namespaces says nothing about a primary's own.
-		if namespace != "" || !apierrors.IsForbidden(err) {
-			s.refusal, s.refusedTo = err, time.Now().Add(refusalLasts)
-		}
-		return nil, err
-	}
-	s.subscription.Store(f)
-	if f.forbidden != nil {
-		go s.giveUpIfUnsynced(f)
-	}
-	return f, nil
+	return nil, s.filling()
 }
 
-func (s *watchedStore) connect(ctx context.Context, namespace string) (*subscription, error) {
+// try is one attempt. If it succeeds, it wakes the primaries that have had to do without the kind.
+func (s *watchedStore) try(done func()) {
+	began := time.Now()
+	ctx, end := context.WithCancel(s.cluster.lifetime)
+	f := &subscription{end: end}
+	err := s.connect(ctx, f)
+	s.mu.Lock()
+	s.attempt, s.refusal, s.refusedSlowly = nil, err, err != nil && time.Since(began) > time.Second
+	if err == nil {
+		s.subscription.Store(f)
+	} else {
+		s.refusedAt = time.Now()
+	}
+	s.mu.Unlock()
+	if done(); err != nil {
+		end()
+		return
+	}
+
+	s.kind.onFailure(ctx, func(err error) { go s.lookInto(ctx, f, err) })
+	if f.informer == nil || f.wait(ctx) {
+		for primary := range s.waiting.Range {
+			s.waiting.Delete(primary)
+			s.cluster.wake(Slot{Primary: primary.(client.ObjectKey)}, false)
+		}
+	}
+}
+
+func (s *watchedStore) connect(ctx context.Context, f *subscription) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	r, err := s.discover(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.resource.Store(r)
-
-	forbidden := s.mayWatch(ctx, r, "")
-	if forbidden != nil {
-		if !apierrors.IsForbidden(forbidden) || !r.namespaced || namespace == "" {
-			return nil, forbidden
-		}
-		if err := s.mayWatch(ctx, r, namespace); err != nil {
-			return nil, err
+	if f.cache = s.cluster.manager.GetCache(); s.kind.Source != nil {
+		if f.cache, err = s.cluster.cacheOf(s.kind.Source); err != nil {
+			return err
 		}
 	}
-
-	c := s.cluster.manager.GetCache()
-	if s.kind.Source != nil {
-		if c, err = s.cluster.cacheOf(s.kind.Source); err != nil {
-			return nil, err
+	f.scopes = scopesOf(f.cache, s.kind.GVK, r.namespaced)
+	if err := s.mayWatch(ctx, r, f.scopes...); apierrors.IsForbidden(err) && s.kind.Locate == nil {
+		return nil // the role may be enough for each target
+	} else if err != nil {
+		return err
+	}
+	if !kinds.Native(s.kind.GVK.GroupKind()) {
+		in, _ := scopeIn(f.scopes, "")
+		if err := s.tryList(ctx, r, in); err != nil {
+			return err
 		}
 	}
-	f, err := subscribe(ctx, c, s.New(), func(old client.Object, ev event) {
+	return f.join(ctx, s.New(), func(old client.Object, ev event) {
 		s.index.observe(ev)
 		s.followers.observe(old, ev)
 	})
-	if err != nil {
-		return nil, err
-	}
-	f.forbidden = forbidden
-	return f, nil
 }
 
-// discover asks the API server itself: a REST mapper remembers kinds that have gone.
-func (s *watchedStore) discover(ctx context.Context) (*resource, error) {
-	// Before client-go 0.37, the discovery client's own method takes no context.
-	root := "/apis"
-	if s.kind.GVK.Group == "" {
-		root = "/api"
+// lookInto takes a failure that may be of the store's informer. What came from the API server or the network is checked first.
+func (s *watchedStore) lookInto(ctx context.Context, f *subscription, hint error) {
+	_, refused := errors.AsType[*apierrors.StatusError](hint)
+	_, lost := errors.AsType[*url.Error](hint)
+	switch in, _ := scopeIn(f.scopes, ""); {
+	case apierrors.IsNotFound(hint):
+		_ = s.closeIfGone(ctx) // the passes that it wakes say so
+	case f.informer == nil || f.synced.Load():
+	case f.scopes != nil && (refused || lost):
+		f.failure.Store(new(s.tryList(ctx, s.resource.Load(), in)))
+	default:
+		f.failure.Store(new(s.unlisted(hint)))
 	}
-	var served metav1.APIResourceList
-	err := s.cluster.discovery.RESTClient().Get().AbsPath(root, s.kind.GVK.GroupVersion().String()).Do(ctx).Into(&served)
-	if apierrors.IsNotFound(err) {
-		return nil, s.notServed()
-	} else if err != nil {
-		return nil, err
-	}
-	names := map[string]bool{}
-	var found *resource
-	for _, r := range served.APIResources {
-		names[r.Name] = true
-		if r.Kind == s.kind.GVK.Kind && (found == nil || len(r.Name) < len(found.name)) { // not a subresource
-			found = &resource{name: r.Name, namespaced: r.Namespaced}
-		}
-	}
-	if found == nil {
-		return nil, s.notServed()
-	}
-	found.hasStatus = names[found.name+"/status"]
-	return found, nil
 }
 
-func (s *watchedStore) mayWatch(ctx context.Context, r *resource, namespace string) error {
-	for _, verb := range []string{"list", "watch"} {
-		review, err := s.cluster.access.Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: verb, Group: s.kind.GVK.Group, Resource: r.name, Namespace: namespace,
-			}},
-		}, metav1.CreateOptions{})
-		if err != nil {
-			return fmt.Errorf("checking access to %s: %w", r.name, err)
-		}
-		if !review.Status.Allowed {
-			where := "in all namespaces"
-			if namespace != "" {
-				where = "in namespace " + namespace
-			} else if !r.namespaced {
-				where = "in the cluster"
-			}
-			return apierrors.NewForbidden(schema.GroupResource{Group: s.kind.GVK.Group, Resource: r.name}, "",
-				fmt.Errorf("the operator cannot %s %s %s; grant it in its RBAC rules", verb, r.name, where))
-		}
-	}
-	return nil
-}
-
-func (s *watchedStore) giveUpIfUnsynced(f *subscription) {
-	ctx, cancel := context.WithTimeout(s.cluster.lifetime, giveUpSync)
-	defer cancel()
-	if f.wait(ctx) {
-		return
-	}
-	s.opening.Lock()
-	defer s.opening.Unlock()
-	s.close(s.cluster.lifetime, f)
-	s.refusal, s.refusedTo = f.forbidden, time.Now().Add(giveUpSync)
-}
-
-// closeIfGone stops the informer of a kind that is no longer served, and says so.
+// closeIfGone ends the subscription to a kind that is no longer served, and says so.
 func (s *watchedStore) closeIfGone(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	s.opening.Lock()
-	defer s.opening.Unlock()
+	f := s.subscription.Load()
 	_, err := s.discover(ctx)
 	if !errors.Is(err, ErrNotServed) {
 		return nil
 	}
-	if f := s.subscription.Load(); f != nil {
-		s.close(ctx, f)
+	if f != nil {
+		s.close(f)
 	}
 	return err
 }
 
-func (s *watchedStore) close(ctx context.Context, f *subscription) {
+// close wakes all that relied on the subscription, whose passes then poll for the kind. It stops
+// the informer unless someone else uses it, since no handler or index would move to the next one.
+func (s *watchedStore) close(f *subscription) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if !s.subscription.CompareAndSwap(f, nil) {
 		return
 	}
-	// Neither call can fail for an informer that was once obtained.
-	_ = f.informer.RemoveEventHandler(f.registration)
-	if !f.informer.IsStopped() {
-		_ = f.cache.RemoveInformer(ctx, s.New())
+	if f.end(); f.informer != nil {
+		// Neither call can fail for an informer that was once obtained.
+		_ = f.informer.RemoveEventHandler(f.registration)
+		if !f.informer.IsStopped() && unused(f.informer) {
+			_ = f.cache.RemoveInformer(s.cluster.lifetime, s.New())
+		}
 	}
 	s.index.clear()
+	s.followers.clear()
 }

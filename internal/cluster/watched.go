@@ -9,8 +9,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -38,11 +40,13 @@ type Watcher struct {
 
 // NewWatcher returns a watcher that has no store yet.
 func NewWatcher(manager cluster.Cluster, wake Wake) (*Watcher, error) {
-	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+	config := rest.CopyConfig(manager.GetConfig())
+	config.QPS = -1 // each kind sends one check at a time, but may have many namespaces
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, manager.GetHTTPClient())
 	if err != nil {
 		return nil, err
 	}
-	authorizationClient, err := authorization.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
+	authorizationClient, err := authorization.NewForConfigAndClient(config, manager.GetHTTPClient())
 	if err != nil {
 		return nil, err
 	}
@@ -74,50 +78,65 @@ func (w *Watcher) Start(ctx context.Context) {
 	close(w.started)
 }
 
-// WaitForSync fills the stores. A kind that is not served or not allowed is no
-// error here: it holds up its own dependents, and not the manager.
+// WaitForSync gives the stores some time to fill. A kind that is slow, not served or not
+// allowed is no error here: it holds up its own dependents, and not the manager.
 func (w *Watcher) WaitForSync(ctx context.Context) {
 	var wg sync.WaitGroup
 	for _, s := range w.stores {
 		wg.Go(func() {
-			f, err := s.open(ctx, "")
+			var err error
+			_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 2*waitForSync, true, func(ctx context.Context) (bool, error) {
+				err = s.ready(ctx)
+				return !errors.Is(err, ErrFilling), nil
+			})
 			if err != nil {
 				log.FromContext(ctx).Info("Not watching a kind yet", "kind", s.kind.GVK.GroupKind(), "reason", err.Error())
-				return
 			}
-			f.wait(ctx)
 		})
 	}
 	wg.Wait()
 }
 
-// Check says why a kind cannot be watched in all namespaces, if it cannot.
+// Check says why the manager's cache cannot watch a kind, if it cannot.
 func (w *Watcher) Check(ctx context.Context, gvk schema.GroupVersionKind) error {
 	s := &watchedStore{store: store{kind: Kind{GVK: gvk}}, cluster: w}
 	r, err := s.discover(ctx)
 	if err != nil {
 		return err
 	}
-	return s.mayWatch(ctx, r, "")
+	scopes := scopesOf(w.manager.GetCache(), gvk, r.namespaced)
+	if err := s.mayWatch(ctx, r, scopes...); err != nil {
+		return err
+	}
+	in, _ := scopeIn(scopes, "")
+	return s.tryList(ctx, r, in)
 }
 
 type watchedStore struct {
 	store
 	cluster      *Watcher
 	followers    *followers
-	subscription atomic.Pointer[subscription] // nil while there is no informer
+	subscription atomic.Pointer[subscription] // nil while the kind cannot be watched
+	waiting      sync.Map                     // has the keys of the primaries whose last Sync failed
 
-	opening   sync.Mutex // guards the two below, and lets one caller open at a time
-	refusal   error
-	refusedTo time.Time
+	mu            sync.Mutex      // guards the rest, and changes of subscription
+	attempt       <-chan struct{} // nil unless one is under way; closed when nobody should wait for it any longer
+	refusal       error           // of the last attempt
+	refusedAt     time.Time
+	refusedSlowly bool
 }
 
-func (s *watchedStore) Sync(ctx context.Context, primary stamp.Primary) error {
-	f, err := s.open(ctx, primary.Namespace)
+func (s *watchedStore) ready(ctx context.Context) error {
+	f, err := s.open(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.await(ctx, f); err != nil {
+	return s.await(ctx, f)
+}
+
+func (s *watchedStore) Sync(ctx context.Context, primary stamp.Primary) error {
+	if err := s.ready(ctx); err != nil {
+		s.waiting.Store(primary.Key(), nil)
 		return err
 	}
 	for _, key := range s.index.doubted(primary.Key()) {
@@ -131,7 +150,11 @@ func (s *watchedStore) Sync(ctx context.Context, primary stamp.Primary) error {
 }
 
 func (s *watchedStore) Load(ctx context.Context, primary stamp.Primary) error {
-	objects, err := s.listOwned(ctx, primary)
+	f := s.subscription.Load()
+	if f == nil {
+		return s.notServed()
+	}
+	objects, err := s.listOwned(ctx, primary, f.scopes)
 	for _, obj := range objects {
 		key := client.ObjectKeyFromObject(obj)
 		if known, _ := s.index.get(key); known == nil || known.GetUID() != obj.GetUID() || primary.Collectable(known) != primary.Collectable(obj) {
@@ -146,6 +169,7 @@ func (s *watchedStore) Load(ctx context.Context, primary stamp.Primary) error {
 func (s *watchedStore) Forget(primary client.ObjectKey) {
 	s.index.forget(primary)
 	s.followers.forget(primary)
+	s.waiting.Delete(primary)
 }
 
 func (s *watchedStore) HasStatus(context.Context, client.Object) (bool, error) {
@@ -181,6 +205,8 @@ func (s *watchedStore) cached(ctx context.Context, key client.ObjectKey) (client
 	f := s.subscription.Load()
 	if f == nil {
 		return nil, s.notServed()
+	} else if f.informer == nil {
+		return s.Read(ctx, key)
 	}
 	obj, err := s.get(ctx, f.cache, key)
 	if err != nil && !errors.Is(err, ErrNotServed) && ctx.Err() == nil {

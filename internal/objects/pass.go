@@ -94,6 +94,11 @@ func (p *Pass) Sync(load bool) {
 // Complete reports whether every kind that is served could be read.
 func (p *Pass) Complete() bool { return !slices.ContainsFunc(p.storeErrs, isUnreadable) }
 
+// Filling reports whether the first list of some kind is still under way.
+func (p *Pass) Filling() bool {
+	return slices.ContainsFunc(p.storeErrs, func(err error) bool { return errors.Is(err, cluster.ErrFilling) })
+}
+
 func isUnreadable(err error) bool { return err != nil && !errors.Is(err, cluster.ErrNotServed) }
 
 func (p *Pass) storeErr(part int) error {

@@ -29,9 +29,9 @@ func (p *Pass) report(hook Hook) error {
 		return nil
 	}
 	m.shown = ""
-	if latest := session.Latest(); p.Engine.OnlyInLine() &&
+	if latest := session.Latest(); (p.Engine.OnlyInLine() || m.digest == 0 && p.Objects.Filling()) &&
 		(!session.HasStatus || announcer.Ready(session.Status(latest))["observedGeneration"] == latest.GetGeneration()) {
-		return nil // after a restart, status knows more than a dependent that has not had its turn
+		return nil // after a restart, status knows more than a dependent that has not had its turn, or its first list
 	}
 
 	// An edit or a deletion that the pass learnt of on its way gets a pass of its own.
