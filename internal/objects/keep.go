@@ -104,12 +104,34 @@ func (w *work) notRetired(obj client.Object, record stamp.Record) string {
 	return fmt.Sprintf("it is kept, because it cannot be made again and this build has no dependent %q; to delete it, name that in RetiredDependents", record.Dependent)
 }
 
-// inUse says why a CRD must stay, if it must: all the objects of its kind would go with it.
-func (w *work) inUse(crd client.Object) (why string, _ error) {
+// holdsPrimary reports whether obj is the primary's Namespace or CRD. Its
+// deletion takes the primary with it, and does not end before that has gone.
+func (w *work) holdsPrimary(obj client.Object) bool {
+	switch w.store.GVK().GroupKind() {
+	case namespaceKind:
+		return obj.GetName() == w.owner.Primary.Namespace
+	case kinds.Definition:
+		fields, _ := content.Unstructured(obj) // it has been decoded
+		return definedKind(fields) == w.owner.Primary.GroupKind()
+	}
+	return false
+}
+
+func definedKind(crd map[string]any) (kind schema.GroupKind) {
+	kind.Group, _, _ = unstructured.NestedString(crd, "spec", "group")
+	kind.Kind, _, _ = unstructured.NestedString(crd, "spec", "names", "kind")
+	return kind
+}
+
+// inUse says why an object must stay, if it must: the primary would go with it, or it is a CRD, and others' objects would.
+func (w *work) inUse(obj client.Object) (why string, _ error) {
+	if !w.primary.Deleting && w.holdsPrimary(obj) {
+		return "it is kept until the primary is deleted, because the primary would go with it", nil
+	}
 	if w.store.GVK().GroupKind() != kinds.Definition || w.retainStated {
 		return "", nil
 	}
-	other, err := w.firstOther(crd)
+	other, err := w.firstOther(obj)
 	switch {
 	case err == nil && other == "":
 		return "", nil
@@ -127,9 +149,7 @@ func (w *work) firstOther(crd client.Object) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var gvk schema.GroupVersionKind
-	gvk.Group, _, _ = unstructured.NestedString(fields, "spec", "group")
-	gvk.Kind, _, _ = unstructured.NestedString(fields, "spec", "names", "kind")
+	gvk := definedKind(fields).WithVersion("")
 	versions, _, _ := unstructured.NestedSlice(fields, "spec", "versions")
 	for _, v := range versions {
 		// The stored version needs no conversion.

@@ -105,37 +105,43 @@ func (w *work) acquire(key client.ObjectKey, live client.Object) error {
 	return nil
 }
 
-// adopt returns the object if the dependent may take it over.
+// adopt returns the object, without the reference to a controller that has gone, if the dependent may take it over.
 func (w *work) adopt(live client.Object, ownership stamp.Ownership, record stamp.Record) (client.Object, error) {
+	if err := w.mayAdopt(live, ownership, record); err != nil || ownership != stamp.Controlled {
+		return live, err
+	}
+	gone := metav1.GetControllerOf(live).UID
+	return w.edit(live, func(next client.Object) bool {
+		next.SetOwnerReferences(slices.DeleteFunc(next.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == gone }))
+		return true
+	})
+}
+
+// mayAdopt says whose an object is, unless the dependent may take it over.
+func (w *work) mayAdopt(live client.Object, ownership stamp.Ownership, record stamp.Record) error {
 	ref := metav1.GetControllerOf(live)
 	switch ownership {
 	case stamp.Predecessor:
-		return nil, &report.Wait{Reason: fmt.Sprintf("it belongs to an earlier %s of the same name, and has not been collected yet", ref.Kind)}
+		return &report.Wait{Reason: fmt.Sprintf("it belongs to an earlier %s of the same name, and has not been collected yet", ref.Kind)}
 	case stamp.OtherWorkflow:
-		return nil, fmt.Errorf("it exists and belongs to workflow %q", record.Workflow)
+		return fmt.Errorf("it exists and belongs to workflow %q", record.Workflow)
 	case stamp.Recorded:
 		if gone, err := w.ownerGone(record.Primary.GroupKind().WithVersion(""), record.Primary.Key(), ""); !gone {
-			return nil, refusal(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
+			return refusal(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
 		}
 	case stamp.Controlled:
 		key := client.ObjectKey{Namespace: live.GetNamespace(), Name: ref.Name}
 		if gone, err := w.ownerGone(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), key, ref.UID); !gone {
-			return nil, refusal(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
+			return refusal(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
 		}
-		return w.edit(live, func(next client.Object) bool {
-			next.SetOwnerReferences(slices.DeleteFunc(next.GetOwnerReferences(), func(other metav1.OwnerReference) bool {
-				return other.UID == ref.UID
-			}))
-			return true
-		})
 	default:
 		if original := stamp.CopiedFrom(live, w.kind); original != "" && !w.Adopt {
-			return nil, fmt.Errorf("it exists and is not ours: it is a copy of %s; set Adopt to use it", original)
+			return fmt.Errorf("it exists and is not ours: it is a copy of %s; set Adopt to use it", original)
 		} else if !w.Adopt {
-			return nil, fmt.Errorf("it exists and is not ours%s; remove it, or set Adopt", writersOf(live))
+			return fmt.Errorf("it exists and is not ours%s; remove it, or set Adopt", writersOf(live))
 		}
 	}
-	return live, nil
+	return nil
 }
 
 func refusal(err error, whose string) error {
