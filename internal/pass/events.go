@@ -47,10 +47,7 @@ func (p *Pass) sendEvents(failed bool) {
 		maps.DeleteFunc(m.said, ran)
 		return
 	}
-	var changed bool
-	for _, o := range p.Engine.Outcomes() {
-		changed = changed || len(o.Changes) > 0
-	}
+	changed := p.changed()
 	quiet := p.first && !changed && !failed && p.Primary.Latest() == p.Primary.First()
 	now := map[uint64]int{}
 	for _, e := range p.asked.list {

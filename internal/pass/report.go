@@ -37,8 +37,12 @@ func (p *Pass) report(hook Hook) error {
 	// An edit or a deletion that the pass learnt of on its way gets a pass of its own.
 	over := p.Released || session.Stopped() != nil
 	writes, filled := session.HasStatus && !over, session.Latest()
-	if writes && hook != nil && p.Engine.Prepared() { // it might overwrite what a takeover has yet to read
+	switch {
+	case hook == nil || !p.Engine.Prepared(): // it might overwrite what a takeover has yet to read
+	case writes:
 		filled = p.runHook(hookNode, hook)
+	case session.Outdated() && p.changed():
+		p.runHook(hookNode, hook) // for its Events, since no later pass has these changes
 	}
 	summary := p.Summary()
 	summary.Over = over
@@ -53,6 +57,16 @@ func (p *Pass) report(hook Hook) error {
 		m.digest, m.shown = digest, session.Latest().GetResourceVersion()
 	}
 	return nil
+}
+
+// changed reports whether the pass has changed anything but its primary.
+func (p *Pass) changed() bool {
+	for _, o := range p.Engine.Outcomes() {
+		if len(o.Changes) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // runHook returns the primary with the author's status fields filled in.

@@ -159,15 +159,16 @@ func (m *move) talkative() *workflow.Workflow[*v1.App] {
 		}
 		return true, nil
 	}}
-	return m.build(func(b *graph) { b.Add("Login", login); b.Add("Config", versioned("config")); b.Add("Check", check) },
-		workflow.Status(func(s *dependent.Scope, _ *v1.App, result workflow.Result) error {
-			for _, o := range result.Outcomes {
-				for _, change := range o.Changes {
-					s.Eventf(corev1.EventTypeNormal, "Changed", "%s %s", change.Action, change.Key.Name)
-				}
-			}
-			return nil
-		}))
+	return m.build(func(b *graph) { b.Add("Login", login); b.Add("Config", versioned("config")); b.Add("Check", check) }, workflow.Status(announceChanges))
+}
+
+func announceChanges(s *dependent.Scope, _ *v1.App, result workflow.Result) error {
+	for _, o := range result.Outcomes {
+		for _, change := range o.Changes {
+			s.Eventf(corev1.EventTypeNormal, "Changed", "%s %s", change.Action, change.Key.Name)
+		}
+	}
+	return nil
 }
 
 func TestEventsFromAScope(t *testing.T) {
@@ -229,4 +230,16 @@ func TestEventsInTheKit(t *testing.T) {
 			t.Errorf("the pass gave %v; want %s", err, want)
 		}
 	}
+}
+
+func TestTheHookSeesTheChangesOfAPassThatAnEditCutShort(t *testing.T) {
+	m := newMove(t)
+	config, label := versioned("config"), m.migration(nil)
+	label.Run = func(_ *dependent.Scope, app *v1.App, _ string) error {
+		return m.Patch(app.DeepCopy(), `{"metadata":{"labels":{"edited":"true"}}}`)
+	}
+	m.start(m.build(func(b *graph) { b.Add("Config", config); b.Add("Label", label).DependsOn(config) }, workflow.Status(announceChanges)))
+	m.Create(m.app)
+	m.AwaitReady(m.app)
+	m.awaitNotes("Changed", "Created config", "Ran 1")
 }
