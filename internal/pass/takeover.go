@@ -28,8 +28,14 @@ type arrival struct {
 // this workflow last did, if ever.
 func (r *Runner) FromAnother(primary client.Object) bool {
 	k := r.Primaries
-	if status := k.Status(primary); !r.Announcer.WroteLast(status) && !reflect.DeepEqual(status, k.Status(k.Prototype)) {
-		return true
+	if status := k.Status(primary); !r.Announcer.WroteLast(status) {
+		// That of a new or restored primary is blank, but for a CRD's default of -1.
+		blank := k.Status(k.Prototype)
+		observed, _ := status["observedGeneration"].(int64)
+		delete(status, "observedGeneration")
+		if delete(blank, "observedGeneration"); observed > 0 || !reflect.DeepEqual(status, blank) {
+			return true
+		}
 	}
 	var ours, theirs time.Time
 	for _, entry := range primary.GetManagedFields() {

@@ -72,7 +72,13 @@ func TestAnAnswerThatFollowsTheSpecSkipsNothingLater(t *testing.T) {
 	m.setVersion("3")
 	m.Start()
 	m.AwaitReady(m.app)
-	m.wantSteps("2", "3")
+	m.Stop()
+	m.setVersion("4")
+	m.app.Status = v1.AppStatus{ObservedGeneration: -1} // as after a restore
+	m.Must(m.Client.Status().Update(t.Context(), m.app))
+	m.Start()
+	m.AwaitReady(m.app)
+	m.wantSteps("2", "3", "4")
 }
 
 func TestASecondTakeover(t *testing.T) {
