@@ -18,7 +18,8 @@ import (
 
 // Set is any number of objects of one kind, up to 10,000 for each primary. It is
 // ready when all of them are. An object that Desired no longer returns is removed.
-// One that fails holds up neither the others nor that removal.
+// One that fails holds up neither the others nor that removal. But after three
+// timeouts or server errors, the rest wait for the retry.
 //
 // The fields are those of [Object], and apply to each object in the set.
 type Set[P, T client.Object] struct {

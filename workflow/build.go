@@ -40,7 +40,9 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	if len(b.entries) > maxDependents {
 		return nil, w.named(fmt.Errorf("it has %d dependents, and the limit is %d; use a Set for many objects of one kind", len(b.entries), maxDependents))
 	}
-	c := &construction[P]{Builder: *b, w: w, byName: map[string]int{}, identities: map[any]int{}, byWake: map[<-chan client.ObjectKey]string{}}
+	n := len(b.entries)
+	w.graph.Nodes, w.vertices = make([]pass.Node, 0, n+1), slices.Grow(w.vertices, n)
+	c := &construction[P]{Builder: *b, w: w, byName: make(map[string]int, n), identities: make(map[any]int, n), byWake: map[<-chan client.ObjectKey]string{}}
 	c.problems = slices.Clone(b.problems)
 	c.applyOptions()
 	for i, e := range b.entries {

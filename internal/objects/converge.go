@@ -34,7 +34,7 @@ func (w *work) convergeAll() (err error) {
 
 	var wants []want
 	var errs []error
-	for attempt := 0; attempt < attempts && (attempt == 0 || slices.ContainsFunc(errs, isAgain)); attempt++ {
+	for attempt := 0; attempt < attempts && w.stopped == nil && (attempt == 0 || slices.ContainsFunc(errs, isAgain)); attempt++ {
 		before := w.memory.keys
 		if wants, err = w.ask(); err != nil {
 			return err
@@ -44,15 +44,17 @@ func (w *work) convergeAll() (err error) {
 		}
 		errs, w.obstacles, w.expired = errs[:0], nil, nil
 		w.findAll(wants)
+		writing := round{w: w, name: "writing"}
 		for i := range wants {
-			err := w.converge(&wants[i])
+			err := writing.try(wants[i].key, func() error { return w.converge(&wants[i]) })
 			if errors.Is(err, cluster.ErrUnavailable) {
-				return unavailable(err, w.Optional, w.result)
+				return unavailable(errors.Unwrap(err), w.Optional, w.result)
 			} else if err != nil && w.primary.Stopped() != nil {
 				return w.primary.Stopped()
 			}
-			errs = append(errs, w.about(wants[i].key, err))
+			errs = append(errs, err)
 		}
+		writing.end()
 	}
 	w.store.Follow(w.pass.slot(w.Part), w.obstacles...)
 	w.noteLeftovers()

@@ -44,7 +44,8 @@ func (t *want) fingerprint() (hash uint64) {
 
 // ask calls Desired and returns its objects in order of their keys.
 func (w *work) ask() ([]want, error) {
-	w.shown = w.current()
+	w.shownOwn.own = w.current()
+	w.shown = slices.Clip(w.shownOwn.own)
 	for _, key := range w.memory.keys {
 		if former := w.item(key).former; former != nil && w.ownAt(key) == nil {
 			w.shown = slices.Insert(w.shown, 0, former)

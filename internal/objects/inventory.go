@@ -32,6 +32,8 @@ type Part struct {
 	Retired bool
 	// Guarded is true if the workflow has a say before any of its objects goes.
 	Guarded bool
+	// Stores is true if the node's state on the primary, if it has any, is this package's.
+	Stores bool
 }
 
 // Settings is what an inventory needs besides its parts.

@@ -2,11 +2,11 @@ package objects
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -84,11 +84,11 @@ func (w *work) hasExpired(t *want, live client.Object) (bool, error) {
 	it := w.item(t.key)
 	onRecord := it.onRecord
 	it.onRecord = false
-	run, failed := strings.CutSuffix(w.finished[storedName(t.key)], failedMark)
+	known, same, failed := w.finished.end(storedName(t.key), t.run)
 	switch {
-	case run == "" || live != nil && live.GetDeletionTimestamp() == nil:
+	case !known || live != nil && live.GetDeletionTimestamp() == nil:
 		return false, nil
-	case run != t.run && (!onRecord || !w.desire.SameCause): // with the same cause, Desired has only lost its Current, or is unstable
+	case !same && (!onRecord || !w.desire.SameCause): // with the same cause, Desired has only lost its Current, or is unstable
 		return false, nil
 	case failed && it.expires > w.pass.now().Unix():
 		return false, nil // someone has deleted it, to try again
@@ -128,13 +128,19 @@ func (w *work) withExpired(objects []client.Object) []client.Object {
 
 // findExpired makes the stand-ins for a part that is only being looked at.
 func (w *work) findExpired() error {
-	if err := w.loadFinished(); err != nil {
+	if err := w.loadFinished(); err != nil || !w.recordsJobs() {
 		return err
 	}
-	for name, run := range w.finished {
-		key := storedKey(name)
-		gone := w.ownAt(key) == nil || w.ownAt(key).GetDeletionTimestamp() != nil
-		if gone && !strings.HasSuffix(run, failedMark) && (w.Single || w.memory.keys == nil || hasKey(w.memory.keys, key)) {
+	keys := w.memory.keys
+	if w.Single || keys == nil {
+		keys = nil
+		for name := range w.finished.Finished {
+			keys = append(keys, storedKey(name))
+		}
+	}
+	for _, key := range keys {
+		known, _, failed := w.finished.end(storedName(key), "")
+		if known && !failed && (w.ownAt(key) == nil || w.ownAt(key).GetDeletionTimestamp() != nil) {
 			if err := w.standIn(key, &unstructured.Unstructured{Object: map[string]any{}}); err != nil {
 				return err
 			}
@@ -147,46 +153,30 @@ func (w *work) loadFinished() error {
 	if !w.recordsJobs() {
 		return nil
 	}
-	var state history
-	err := w.State.Load(&state)
-	w.finished = state.Finished
-	return err
+	return w.State.Load(&w.finished)
 }
 
 // recordFinished stores the end of the Jobs that will expire, and then lets them. errs is by want.
 func (w *work) recordFinished(wants []want, errs []error) error {
-	if w.part.kind == JobKind && !w.recordsJobs() {
-		for i, t := range wants {
-			if errs[i] == nil {
-				errs[i] = w.letExpire(t.key) // the author has held its TTL back until it is ready
-			}
-		}
-	}
-	if !w.recordsJobs() {
+	if w.part.kind != JobKind {
 		return nil
 	}
-	var state history
-	if err := w.State.Load(&state); err != nil {
-		return err
+	expiring := round{w: w, name: "expiring"}
+	defer expiring.end()
+	letExpire := func(i int) {
+		errs[i] = cmp.Or(errs[i], expiring.try(wants[i].key, func() error { return w.letExpire(wants[i].key) }))
 	}
-	finished := map[string]string{}
-	var ended []int
-	for i, t := range wants {
-		name, it := storedName(t.key), w.item(t.key)
-		if it.expires = expiry(w.ownAt(t.key)); it.written && it.expires != 0 && report.AsWait(errs[i]) == nil {
-			it.onRecord = true
-			if finished[name], ended = t.run, append(ended, i); errs[i] != nil {
-				finished[name] += failedMark
+	if !w.recordsJobs() {
+		for i := range wants {
+			if errs[i] == nil {
+				letExpire(i) // the author has held its TTL back until it is ready
 			}
-		} else if last := state.Finished[name]; last != "" && !it.written {
-			finished[name] = last
-		} else if it.expires != 0 && !it.written {
-			ended = append(ended, i) // it is in the way of a changed one
 		}
+		return nil
 	}
-	state.Finished = finished
+	var ended []int
+	err := w.rewriteHistory(func(next *history) { ended = w.noteEnds(next, wants, errs) })
 	// The first release needed no right to patch the primary for a Job.
-	err := w.State.Save(state)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
@@ -195,19 +185,45 @@ func (w *work) recordFinished(wants []want, errs []error) error {
 		if job := w.ownAt(key); err != nil && !hasTTL(job) {
 			w.warn("Forbidden", fmt.Sprintf("%s will run again after it has expired: %v", kinds.Describe(w.kind, key), err))
 		}
-		errs[i] = cmp.Or(errs[i], w.letExpire(key))
+		letExpire(i)
 	}
 	return nil
 }
 
+// noteEnds brings a history up to date, and returns the wants whose Jobs may expire once that is stored.
+func (w *work) noteEnds(next *history, wants []want, errs []error) (ended []int) {
+	finished, hashed := map[string]string{}, hashes(nil)
+	for i, t := range wants {
+		name, it := storedName(t.key), w.item(t.key)
+		switch it.expires = expiry(w.ownAt(t.key)); {
+		case it.written && it.expires != 0 && report.AsWait(errs[i]) == nil:
+			it.onRecord = true
+			if finished[name], ended = t.run, append(ended, i); errs[i] != nil {
+				finished[name] += failedMark
+			}
+		case it.written:
+		case next.Finished[name] != "":
+			finished[name] = next.Finished[name]
+		case len(next.hashedEnds(name, t.run)) > 0:
+			hashed = append(hashed, next.hashedEnds(name, t.run)...)
+		case it.expires != 0 && !errors.Is(errs[i], errNotTried):
+			ended = append(ended, i) // it is in the way of a changed one
+		}
+	}
+	if next.Finished, next.FinishedHashes = finished, hashed; len(finished) == 0 {
+		next.Finished = nil
+	}
+	return ended
+}
+
 func (w *work) letExpire(key client.ObjectKey) error {
-	return w.about(key, w.persist(w.ownAt(key), func(job client.Object) error {
+	return w.persist(w.ownAt(key), func(job client.Object) error {
 		job, err := w.edit(job, startTTL)
 		if err == nil {
 			w.setOwn(key, job)
 		}
 		return err
-	}))
+	})
 }
 
 // expiry returns the Unix time at which a Job expires, or 0 if it has not ended or has no TTL.

@@ -34,10 +34,10 @@ func (w *work) protectAll() (err error) {
 		// The reference can go whatever the answer would have been.
 		w.retained, w.retainStated = false, false
 	}
-	errs := []error{err}
+	errs, marking := []error{err}, round{w: w, name: "marking"}
+	defer marking.end()
 	for _, obj := range slices.Clone(w.own) {
-		err := w.persist(obj, w.protect)
-		errs = append(errs, w.about(client.ObjectKeyFromObject(obj), err))
+		errs = append(errs, marking.try(client.ObjectKeyFromObject(obj), func() error { return w.persist(obj, w.protect) }))
 	}
 	w.reportLeft()
 	return report.Summarize(errs)

@@ -14,14 +14,6 @@ import (
 	"github.com/espalier/espalier/internal/stamp"
 )
 
-// history is what a dependent stores on its primary of objects that must not be made again.
-type history struct {
-	// Created lists the create-once objects that have been ready.
-	Created []string `json:"created,omitempty"`
-	// Finished identifies, by name, the content of each Job that has run and will expire.
-	Finished map[string]string `json:"finished,omitempty"`
-}
-
 func (p Policy) irreplaceable() bool { return p.CreateOnce && !p.Regenerate }
 
 func storedName(key client.ObjectKey) string { return key.Namespace + "/" + key.Name }
@@ -29,6 +21,47 @@ func storedName(key client.ObjectKey) string { return key.Namespace + "/" + key.
 func storedKey(name string) (key client.ObjectKey) {
 	key.Namespace, key.Name, _ = strings.Cut(name, "/")
 	return key
+}
+
+// created finds names in a history.
+type created struct {
+	names  sets.Set[string]
+	hashes hashes
+	own    map[uint64]int // how many of the part's objects have each hash; nil until needed
+}
+
+func (h *history) index() *created {
+	return &created{names: sets.New(h.Created...), hashes: h.CreatedHashes}
+}
+
+// count says how many entries may stand for the object.
+func (c *created) count(key client.ObjectKey) int {
+	if c.names.Has(storedName(key)) {
+		return 1
+	} else if len(c.hashes) == 0 {
+		return 0
+	}
+	return len(c.hashes.from(hashOf(storedName(key)), 1))
+}
+
+// onRecord reports whether w.history has the object. A missing object is not taken for
+// one whose name only has the same hash, as long as that one exists.
+func (w *work) onRecord(key client.ObjectKey) bool {
+	if w.created == nil {
+		w.created = w.history.index()
+	}
+	c := w.created
+	count := c.count(key)
+	if count == 0 || c.names.Has(storedName(key)) || w.ownAt(key) != nil {
+		return count > 0
+	}
+	if c.own == nil {
+		c.own = map[uint64]int{}
+		for _, obj := range w.own {
+			c.own[hashOf(storedName(client.ObjectKeyFromObject(obj)))]++
+		}
+	}
+	return count > c.own[hashOf(storedName(key))]
 }
 
 // wasCreatedOnce is for a dependent that has left the code. Objects from the first release have no
@@ -43,11 +76,11 @@ func (w *work) wasCreatedOnce(dependent string, obj client.Object) bool {
 			return true
 		}
 		if w.createdOnce == nil {
-			w.createdOnce = map[string]sets.Set[string]{}
+			w.createdOnce = map[string]*created{}
 		}
-		w.createdOnce[dependent] = sets.New(state.Created...)
+		w.createdOnce[dependent] = state.index()
 	}
-	return w.createdOnce[dependent].Has(storedName(client.ObjectKeyFromObject(obj)))
+	return w.createdOnce[dependent].count(client.ObjectKeyFromObject(obj)) > 0
 }
 
 // mayCreate refuses to make a create-once object for a second time.
@@ -55,8 +88,7 @@ func (w *work) mayCreate(key client.ObjectKey) error {
 	if !w.irreplaceable() {
 		return nil
 	}
-	var state history
-	if err := w.State.Load(&state); err != nil || !slices.Contains(state.Created, storedName(key)) {
+	if err := w.loadHistory(); err != nil || !w.onRecord(key) {
 		return err
 	}
 	if live, err := w.store.Read(w.pass.ctx, key); err != nil {
@@ -70,40 +102,43 @@ func (w *work) mayCreate(key client.ObjectKey) error {
 		w.part.Name, stamp.StatePrefix, w.owner.Workflow())
 }
 
-// markCreated records the ready objects, and forgets those that are no longer wanted.
+// markCreated records the ready objects, which are in order, and forgets those that are no longer wanted.
 func (w *work) markCreated(ready []client.ObjectKey) error {
 	if !w.irreplaceable() {
 		return nil
 	}
-	var before history
-	if err := w.State.Load(&before); err != nil {
-		return err
-	}
-	after := history{Finished: before.Finished}
-	marked := make(map[string]bool, len(before.Created))
-	for _, name := range before.Created {
-		marked[name] = true
-	}
-	for _, key := range ready {
-		marked[storedName(key)] = true
-	}
-	for _, key := range w.memory.keys {
-		if marked[storedName(key)] {
-			after.Created = append(after.Created, storedName(key))
+	return w.rewriteHistory(func(next *history) {
+		next.Created, next.CreatedHashes = nil, nil
+		for _, key := range w.memory.keys {
+			if hasKey(ready, key) || w.onRecord(key) {
+				next.Created = append(next.Created, storedName(key))
+			}
 		}
-	}
-	return w.State.Save(after)
+	})
 }
 
 // forgetCreated comes before a delete of our own, after which an object may be made again.
+// One write serves all that are to go.
 func (w *work) forgetCreated(key client.ObjectKey) error {
 	if !w.irreplaceable() || w.primary.Deleting {
 		return nil
 	}
-	var state history
-	if err := w.State.Load(&state); err != nil {
+	if err := w.loadHistory(); err != nil || !w.onRecord(key) {
 		return err
 	}
-	state.Created = slices.DeleteFunc(state.Created, func(name string) bool { return name == storedName(key) })
-	return w.State.Save(state)
+	names, counts := sets.New[string](), map[uint64]int{}
+	for _, obj := range w.unwanted() {
+		if record, _ := stamp.Read(obj, w.kind); w.retainStated || !record.Retain {
+			name := storedName(client.ObjectKeyFromObject(obj))
+			names.Insert(name)
+			counts[hashOf(name)]++
+		}
+	}
+	return w.rewriteHistory(func(next *history) {
+		next.Created = slices.DeleteFunc(slices.Clone(next.Created), names.Has)
+		next.CreatedHashes = slices.DeleteFunc(slices.Clone(next.CreatedHashes), func(hash uint64) bool {
+			counts[hash]--
+			return counts[hash] >= 0
+		})
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -14,7 +15,6 @@ import (
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/primary"
-	"github.com/espalier/espalier/internal/secret"
 )
 
 // Memory is what one pass over a primary's objects leaves for the next.
@@ -22,6 +22,7 @@ type Memory struct {
 	mu      sync.Mutex              // an abandoned function may use it while a later pass does
 	parts   []*partMemory           // nil for one that has had no work, as retired ones seldom have
 	secrets map[int][]client.Object // those that each part last saw, of the ones it only watches
+	stops   map[roundKey]int        // how far past its first stop each round got
 }
 
 // partMemory is a part's last work. Its slices are replaced, and never changed.
@@ -48,14 +49,17 @@ type Pass struct {
 	ctx       context.Context
 	primary   *primary.Session
 	peers     Peers
-	views     []view  // by part
-	storeErrs []error // by store; nil if all are fine
+	views     []view     // by part
+	storeErrs []error    // by store; nil if all are fine
+	recording sync.Mutex // the histories share the room on the primary
 
-	mu       *sync.Mutex // the memory's, which guards the rest too
-	memory   *Memory
-	claims   map[claim]int
-	contests []contest
-	secrets  []client.Object
+	mu           *sync.Mutex // the memory's, which guards the rest too
+	memory       *Memory
+	claims       map[claim]int
+	contests     []contest
+	maybeSurplus map[schema.GroupKind][]held
+	secrets      []client.Object // those that the hider has yet to learn
+	hider        *hider
 }
 
 // view is a part's objects as the pass has seen or written them. Only the part's own work changes it.
@@ -135,6 +139,7 @@ func (p *Pass) look(v *view, part int) {
 	v.own = p.indexed(v.one[:0], part)
 	if hash := content.HashVersions(0, v.own...); hash != v.hash {
 		v.hash, v.seenAt = hash, p.primary.Now()
+		p.noteIndexed(v.own...)
 	}
 }
 
@@ -193,29 +198,3 @@ func hasKey(keys []client.ObjectKey, key client.ObjectKey) bool {
 }
 
 func (p *Pass) now() time.Time { return p.Clock.Now() }
-
-func (p *Pass) noteSecrets(objects ...client.Object) {
-	if len(objects) == 0 || !secret.Is(objects[0]) {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.secrets = append(p.secrets, objects...)
-}
-
-// Hide takes out of a text the values of every Secret that the primary's dependents own, refer to
-// or want. Authors' errors and the API server's both quote values.
-func (p *Pass) Hide(text string) string {
-	p.mu.Lock()
-	secrets := slices.Clone(p.secrets)
-	for _, watched := range p.memory.secrets {
-		secrets = append(secrets, watched...)
-	}
-	p.mu.Unlock()
-	for part := range p.parts {
-		if p.parts[part].kind == secret.Kind {
-			secrets = p.indexed(secrets, part)
-		}
-	}
-	return secret.Hider(secret.Values(secrets...)).Replace(text)
-}

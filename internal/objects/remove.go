@@ -37,7 +37,7 @@ func (w *work) removeAll() error {
 	if err := w.removeUnwanted(); err != nil || !w.irreplaceable() && !w.recordsJobs() || len(w.own) > 0 || w.primary.Deleting {
 		return err
 	}
-	return w.State.Save(history{})
+	return w.rewriteHistory(func(next *history) { *next = history{} })
 }
 
 // prune removes the objects that Desired no longer returns.
@@ -58,9 +58,10 @@ func (w *work) removeUnwanted() (err error) {
 	if w.retained, w.retainStated, err = w.Retained(); err != nil {
 		return err
 	}
-	errs := make([]error, len(unwanted))
+	errs, removing := make([]error, len(unwanted)), round{w: w, name: "removing"}
+	defer removing.end()
 	for i, obj := range unwanted {
-		errs[i] = w.about(client.ObjectKeyFromObject(obj), w.remove(obj, metav1.DeletePropagationBackground))
+		errs[i] = removing.try(client.ObjectKeyFromObject(obj), func() error { return w.remove(obj, metav1.DeletePropagationBackground) })
 		if errs[i] != nil && w.primary.Stopped() != nil {
 			return w.primary.Stopped()
 		}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
@@ -124,12 +123,16 @@ type work struct {
 	retained, retainStated bool
 	desire                 Desire                             // the last one
 	shown                  []client.Object                    // what that was given
+	shownOwn               view                               // the same, less the formers
 	read                   map[client.ObjectKey]client.Object // what a live read has just found
 	obstacles              []cluster.Target
 	left                   []error // about the objects that stay behind
 
-	createdOnce map[string]sets.Set[string]        // by dependent that has left the code
-	finished    map[string]string                  // as in history
+	stopped     error                              // why a round has passed over some objects
+	history     *history                           // the part's; nil until it is needed, and after a write
+	created     *created                           // of that
+	createdOnce map[string]*created                // by dependent that has left the code
+	finished    history                            // as the work found it
 	expired     map[client.ObjectKey]client.Object // stand-ins for Jobs
 }
 
@@ -149,7 +152,11 @@ func (p *Pass) Do(op Operation, req *Request, result *Result) error {
 	}
 	w.items, w.sawAt = recall(w.memory), max(w.seenAt, req.Since)
 	defer func() { w.hash = content.HashVersions(0, w.own...) }()
-	return op.do(w)
+	err := op.do(w)
+	if w.stopped != nil && w.primary.Stopped() == nil {
+		return w.stopped
+	}
+	return err
 }
 
 // open says why the part's kind cannot be used now, if it cannot.
@@ -199,7 +206,9 @@ func (v *view) ownAt(key client.ObjectKey) client.Object {
 }
 
 // setOwn notes the version of an object that has been judged. Nil says that the part has no object at key.
-func (v *view) setOwn(key client.ObjectKey, obj client.Object) {
+func (w *work) setOwn(key client.ObjectKey, obj client.Object) {
+	w.pass.noteIndexed(obj)
+	v := w.view
 	switch i, found := v.search(key); {
 	case found && obj == nil:
 		v.own = slices.Delete(v.own, i, i+1)

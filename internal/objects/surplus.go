@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
@@ -20,15 +21,11 @@ func (w *work) nameSurplus(errs []error) {
 		return
 	}
 	var names []string
-	for part := range w.pass.parts {
-		if w.pass.parts[part].kind != w.part.kind {
-			continue
-		}
-		for _, obj := range w.pass.indexed(nil, part) {
-			if key := client.ObjectKeyFromObject(obj); !w.wants(obj) && w.pass.isSurplus(part, key) {
-				names = append(names, kinds.Describe(w.kind, key))
-			}
-		}
+	for _, obj := range w.unwanted() {
+		names = append(names, kinds.Describe(w.kind, client.ObjectKeyFromObject(obj)))
+	}
+	for _, key := range w.othersSurplus() {
+		names = append(names, kinds.Describe(w.kind, key))
 	}
 	if names == nil {
 		return
@@ -41,10 +38,36 @@ func (w *work) nameSurplus(errs []error) {
 	}
 }
 
-func (p *Pass) isSurplus(part int, key client.ObjectKey) bool {
+// held is an object of a part.
+type held struct {
+	part int
+	key  client.ObjectKey
+}
+
+// othersSurplus lists a kind's objects once in a pass, and drops each that turns out to be wanted.
+func (w *work) othersSurplus() (keys []client.ObjectKey) {
+	p, kind := w.pass, w.part.kind
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.parts[part].Retired || p.releases(part, key)
+	all, listed := p.maybeSurplus[kind]
+	for part := 0; part < len(p.parts) && !listed; part++ {
+		if p.parts[part].kind == kind {
+			for _, obj := range p.indexed(nil, part) {
+				all = append(all, held{part, client.ObjectKeyFromObject(obj)})
+			}
+		}
+	}
+	if p.maybeSurplus == nil {
+		p.maybeSurplus = map[schema.GroupKind][]held{}
+	}
+	p.maybeSurplus[kind] = slices.DeleteFunc(all, func(h held) bool {
+		surplus, m := p.parts[h.part].Retired || p.releases(h.part, h.key), p.memory.parts[h.part]
+		if surplus && h.part != w.Part && !hasKey(w.memory.keys, h.key) {
+			keys = append(keys, h.key)
+		}
+		return !surplus && m != nil && m.namedFor == p.primary.Fingerprint
+	})
+	return keys
 }
 
 // isRefusal recognises the answers of validation, webhooks and quotas.

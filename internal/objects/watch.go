@@ -26,6 +26,7 @@ func (p *Pass) noteWatched(part int, objects []client.Object) {
 	if p.parts[part].kind != secret.Kind {
 		return
 	}
+	defer p.noteIndexed(objects...)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.memory.secrets == nil {

@@ -3,7 +3,6 @@ package objects
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,7 +41,7 @@ func (w *work) converge(t *want) error {
 		}
 		return terminating(live)
 	}
-	if w.desire.ReadCurrent && !slices.Contains(w.shown, live) {
+	if w.desire.ReadCurrent && w.shownOwn.ownAt(t.key) != live {
 		return errAgain // Desired may have made up what the object already has
 	}
 	if !w.collected(t.key) {

@@ -67,7 +67,7 @@ func NewRunner(g *Graph, s Settings) (*Runner, error) {
 		for _, part := range n.Parts {
 			retired := n.Role == engine.Retired
 			parts = append(parts, objects.Part{
-				Node: i, Name: n.Name, Prototype: part.Prototype, Source: part.Source, Owns: part.Owns,
+				Node: i, Name: n.Name, Prototype: part.Prototype, Source: part.Source, Owns: part.Owns, Stores: part.Stores && !n.Stateful,
 				Retired: retired, Guarded: !retired && (n.Retain != nil || part.GatesRemoval || g.OrderedDeletion),
 			})
 		}

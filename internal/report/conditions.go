@@ -45,8 +45,7 @@ func (c Conditions) StalledType() string { return c.Prefix + "Stalled" }
 
 // Ready returns the workflow's Ready condition in a status, or nil.
 func (c Conditions) Ready(status Status) map[string]any {
-	ready, _ := find(status, c.ReadyType())
-	return ready
+	return find(status, c.ReadyType())
 }
 
 // WroteLast reports whether a status has the workflow's Ready condition, and shows no sign
@@ -66,11 +65,8 @@ func (c Conditions) WroteLast(status Status) bool {
 
 // Same reports whether two statuses agree in all that [Conditions.Put] sets.
 func (c Conditions) Same(a, b Status) bool {
-	differs := func(conditionType string) bool {
-		inA, _ := find(a, conditionType)
-		inB, _ := find(b, conditionType)
-		return !reflect.DeepEqual(inA, inB)
-	}
+	inA, inB := byType(a), byType(b)
+	differs := func(conditionType string) bool { return !reflect.DeepEqual(inA[conditionType], inB[conditionType]) }
 	return (c.Prefix != "" || reflect.DeepEqual(a["observedGeneration"], b["observedGeneration"])) &&
 		!slices.ContainsFunc([]string{c.ReadyType(), c.StalledType(), c.Prefix + LeftBehind}, differs) &&
 		!slices.ContainsFunc(c.Groups, func(g Group) bool { return differs(g.Type) })
@@ -87,9 +83,10 @@ func (c Conditions) ShowsOverdue(status Status, generation int64, dependent stri
 
 // Put sets the conditions for a pass in status. before is the status that the primary has.
 func (c Conditions) Put(status, before Status, p *Pass, now time.Time) {
+	conditions := make([]metav1.Condition, 0, 3+len(c.Groups))
 	set := func(conditionType string, condition metav1.Condition) {
 		condition.Type, condition.ObservedGeneration = conditionType, p.Generation
-		put(status, before, condition, now)
+		conditions = append(conditions, condition)
 	}
 	set(c.ReadyType(), p.readiness(p.Outcomes, p.Ready()))
 
@@ -103,17 +100,34 @@ func (c Conditions) Put(status, before Status, p *Pass, now time.Time) {
 	}
 	set(c.Prefix+LeftBehind, left)
 
-	for _, g := range c.Groups {
-		members := p.only(func(o *Outcome) bool { return g.Members[o.Name] })
+	for i, members := range c.membersIn(p) {
+		g := c.Groups[i]
 		if settled := allSettled(members); settled && (p.Off(g.Name) || p.Deleting) {
 			set(g.Type, metav1.Condition{})
 		} else {
 			set(g.Type, p.readiness(members, settled))
 		}
 	}
+	put(status, before, conditions, now)
 	if c.Prefix == "" && !c.CustomGeneration {
 		status["observedGeneration"] = p.Generation
 	}
+}
+
+// membersIn returns the outcomes of each group's members.
+func (c Conditions) membersIn(p *Pass) [][]*Outcome {
+	members, groupsOf := make([][]*Outcome, len(c.Groups)), map[string][]int{}
+	for i, g := range c.Groups {
+		for name := range g.Members {
+			groupsOf[name] = append(groupsOf[name], i)
+		}
+	}
+	for _, o := range p.Outcomes {
+		for _, i := range groupsOf[o.Name] {
+			members[i] = append(members[i], o)
+		}
+	}
+	return members
 }
 
 func (p *Pass) readiness(outcomes []*Outcome, ready bool) metav1.Condition {
@@ -152,36 +166,63 @@ func (p *Pass) leftMessages() (messages []string) {
 	return messages
 }
 
-// find returns a condition of a status and its index, or nil and -1.
-func find(status Status, conditionType string) (map[string]any, int) {
+// find returns a condition of a status, or nil.
+func find(status Status, conditionType string) map[string]any {
 	list, _ := status["conditions"].([]any)
-	for i, c := range list {
+	for _, c := range list {
 		if c, _ := c.(map[string]any); c["type"] == conditionType {
-			return c, i
+			return c
 		}
 	}
-	return nil, -1
+	return nil
 }
 
-// put sets c in status, or removes it if it has no Status. Its time is the one it has in before, unless it has flipped.
-func put(status, before Status, c metav1.Condition, now time.Time) {
+// byType returns the first condition of each type in a status.
+func byType(status Status) map[string]map[string]any {
 	list, _ := status["conditions"].([]any)
-	list = slices.Clone(list)
-	next := map[string]any{
-		"type": c.Type, "status": string(c.Status), "reason": c.Reason, "message": c.Message,
-		"observedGeneration": c.ObservedGeneration, "lastTransitionTime": now.UTC().Format(time.RFC3339),
+	all := make(map[string]map[string]any, len(list))
+	for _, c := range slices.Backward(list) {
+		all[typeOf(c)], _ = c.(map[string]any)
 	}
-	if old, _ := find(before, c.Type); old["status"] == next["status"] && old["lastTransitionTime"] != nil {
-		next["lastTransitionTime"] = old["lastTransitionTime"]
+	return all
+}
+
+func typeOf(condition any) string {
+	fields, _ := condition.(map[string]any)
+	conditionType, _ := fields["type"].(string)
+	return conditionType
+}
+
+// put sets the conditions in status, and removes those that have no Status. The time of each is the
+// one that it has in before, unless it has flipped.
+func put(status, before Status, conditions []metav1.Condition, now time.Time) {
+	old, ours := byType(before), make(map[string]map[string]any, len(conditions))
+	for _, c := range conditions {
+		if ours[c.Type] = nil; c.Status == "" {
+			continue
+		}
+		next := map[string]any{
+			"type": c.Type, "status": string(c.Status), "reason": c.Reason, "message": c.Message,
+			"observedGeneration": c.ObservedGeneration, "lastTransitionTime": now.UTC().Format(time.RFC3339),
+		}
+		if was := old[c.Type]; was["status"] == next["status"] && was["lastTransitionTime"] != nil {
+			next["lastTransitionTime"] = was["lastTransitionTime"]
+		}
+		ours[c.Type] = next
 	}
-	switch _, i := find(status, c.Type); {
-	case c.Status == "" && i >= 0:
-		list = slices.Delete(list, i, i+1)
-	case c.Status == "":
-	case i >= 0:
-		list[i] = next
-	default:
-		list = append(list, next)
+	var list []any
+	existing, _ := status["conditions"].([]any)
+	for _, c := range existing {
+		if next, is := ours[typeOf(c)]; !is {
+			list = append(list, c)
+		} else if delete(ours, typeOf(c)); next != nil {
+			list = append(list, next)
+		}
+	}
+	for _, c := range conditions {
+		if next := ours[c.Type]; next != nil {
+			list = append(list, next)
+		}
 	}
 	status["conditions"] = list
 }

@@ -110,7 +110,7 @@ func (a Announcer) newlyLeft(p *Pass, told *Told, before func() Status) (warning
 		return nil
 	}
 	if told.left == nil {
-		condition, _ := find(before(), a.Prefix+LeftBehind)
+		condition := find(before(), a.Prefix+LeftBehind)
 		message, _ := condition["message"].(string)
 		told.left = &message
 	}

@@ -1,0 +1,66 @@
+package objects
+
+import (
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/secret"
+)
+
+// hider is made when a pass first has something to hide. From then on it is told of each Secret that
+// the pass meets, so that no text costs a look at them all.
+type hider struct {
+	secret.Replacer
+	known map[client.Object]bool
+}
+
+func (h *hider) add(objects []client.Object) {
+	for _, obj := range objects {
+		if !h.known[obj] {
+			h.known[obj] = true
+			h.Add(secret.Values(obj))
+		}
+	}
+}
+
+// noteSecrets is for objects that [Pass.Hide] would not find by itself.
+func (p *Pass) noteSecrets(objects ...client.Object) {
+	if len(objects) == 0 || !secret.Is(objects[0]) {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.secrets = append(p.secrets, objects...)
+}
+
+// noteIndexed is for those that it finds in the stores, but only the first time.
+func (p *Pass) noteIndexed(objects ...client.Object) {
+	if len(objects) == 0 || !secret.Is(objects[0]) {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.hider != nil {
+		p.secrets = append(p.secrets, objects...)
+	}
+}
+
+// Hide takes out of a text the values of every Secret that the primary's dependents own, refer to
+// or want. Authors' errors and the API server's both quote values.
+func (p *Pass) Hide(text string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.hider == nil {
+		for _, watched := range p.memory.secrets {
+			p.secrets = append(p.secrets, watched...)
+		}
+		for part := range p.parts {
+			if p.parts[part].kind == secret.Kind {
+				p.secrets = p.indexed(p.secrets, part)
+			}
+		}
+		p.hider = &hider{known: map[client.Object]bool{}}
+	}
+	p.hider.add(p.secrets)
+	p.secrets = nil
+	return p.hider.Replace(text)
+}

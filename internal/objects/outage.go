@@ -1,0 +1,112 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/report"
+)
+
+const (
+	// patience is how many requests of a round may go unanswered: in a row, or slowly.
+	patience = 3
+	// slow is the shortest timeout that a webhook can have.
+	slow = time.Second
+)
+
+// errNotTried stands for an object that a round has passed over. It is never shown.
+var errNotTried = errors.New("it has not been tried")
+
+// roundKey names a round of a part from pass to pass.
+type roundKey struct {
+	part int
+	name string
+}
+
+// round goes through a part's objects, and stops when the API server or a webhook seems to be down.
+//
+// The trouble may be with the first objects alone. So if the last pass stopped too, a round tries
+// on from where that one gave up. It names only the first failures, which keeps the status still.
+type round struct {
+	w    *work
+	name string
+
+	first         []error // the first failures
+	inARow, slows int
+	changes       int // how many the work had made at the last failure
+	stops         int
+	past, skip    int // the objects since the first stop, and how many of those to pass over
+}
+
+// try does one object's work, unless the round has stopped.
+func (r *round) try(key client.ObjectKey, do func() error) error {
+	w := r.w
+	if r.stops > 0 {
+		if r.past++; r.stops > 1 || r.past <= r.skip {
+			if w.stopped == nil {
+				w.stopped = fmt.Errorf("%d requests have failed, so the rest wait for the next try: %w", patience, report.Summarize(r.first))
+			}
+			return errNotTried
+		}
+	}
+	began := time.Now()
+	err := w.about(key, do())
+	if !unanswered(err) {
+		return err
+	}
+	if r.changes != len(w.result.Changes) {
+		r.changes, r.inARow = len(w.result.Changes), 0
+	}
+	if r.inARow++; time.Since(began) >= slow {
+		r.slows++
+	}
+	if len(r.first) < patience {
+		r.first = append(r.first, err)
+	}
+	if max(r.inARow, r.slows) == patience {
+		r.stop()
+	}
+	return err
+}
+
+func (r *round) stop() {
+	m, key := r.w.pass.memory, roundKey{r.w.Part, r.name}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	skip, stoppedBefore := m.stops[key]
+	if r.inARow, r.slows, r.stops, r.skip = 0, 0, r.stops+1, skip; !stoppedBefore {
+		r.stops++
+	}
+	if m.stops == nil {
+		m.stops = map[roundKey]int{}
+	}
+	m.stops[key] = r.past
+}
+
+// end forgets an earlier stop if there has been none now.
+func (r *round) end() {
+	if m := r.w.pass.memory; r.stops == 0 {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.stops, roundKey{r.w.Part, r.name})
+	}
+}
+
+// unanswered reports whether an error says nothing of the object, so that the next would fare no better.
+func unanswered(err error) bool {
+	if err == nil || report.IsTerminal(err) || report.AsWait(err) != nil {
+		return false
+	}
+	if status, is := errors.AsType[*apierrors.StatusError](err); is {
+		return status.Status().Code >= http.StatusInternalServerError || status.Status().Code == http.StatusTooManyRequests
+	}
+	_, lost := errors.AsType[*url.Error](err)
+	return lost || errors.Is(err, context.DeadlineExceeded)
+}
