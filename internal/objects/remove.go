@@ -92,6 +92,8 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 	case obj.GetDeletionTimestamp() != nil:
 		if w.retained {
 			return nil // someone else's deletion is not ours to wait for
+		} else if w.primary.Deleting && w.holdsPrimary(obj) {
+			return nil // it is waiting for the primary
 		}
 		return terminating(obj)
 	}
