@@ -158,7 +158,15 @@ func (w *work) inspect() error {
 	if err := w.findExpired(); err != nil {
 		return err
 	}
-	if objects = w.withExpired(objects); w.Single && len(objects) == 0 || judged && len(objects) < len(w.memory.keys) {
+	missing := func() bool { return w.Single && len(objects) == 0 || judged && len(objects) < len(w.memory.keys) }
+	if objects = w.withExpired(objects); missing() && w.Held && !w.Peek {
+		var err error
+		if objects, err = w.withUnmarked(objects); err != nil {
+			w.result.Missing = true
+			return err
+		}
+	}
+	if missing() {
 		w.result.Missing = true
 		return report.WaitForEvent("its %s does not exist", w.kind)
 	}

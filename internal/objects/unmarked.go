@@ -1,0 +1,46 @@
+package objects
+
+import (
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// withUnmarked adds to the objects of a held part those that it would take over if it were not
+// held. No record leads to them yet, so they are found and followed by the names that Desired gives.
+func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
+	if w.Single {
+		defer w.remember()
+		if _, err := w.ask(); err != nil {
+			return nil, &report.Wait{Reason: "the name of its " + w.kind + " is not known: " + report.ReasonOf(err)}
+		}
+	}
+	var targets []cluster.Target
+	for _, key := range w.memory.keys {
+		if !w.item(key).ours && w.expired[key] == nil {
+			targets = append(targets, cluster.Target{Namespace: key.Namespace, Name: key.Name})
+		}
+	}
+	w.result.Unwatched = true
+	found, err := w.pass.Select(w.Part, w.Optional, w.result, targets...)
+	errs := []error{err}
+	for _, obj := range found {
+		key := client.ObjectKeyFromObject(obj)
+		obj, ownership, record, err := w.prove(obj)
+		if obj != nil && ownership < stamp.Inherited {
+			if refused := w.mayAdopt(obj, ownership, record); refused != nil {
+				err = &report.Wait{Reason: refused.Error()} // it has not been asked to, so it has not failed
+			}
+		}
+		if errs = append(errs, w.about(key, err)); obj != nil {
+			objects = append(objects, obj)
+		}
+	}
+	slices.SortFunc(objects, kinds.CompareObjects)
+	return objects, report.Summarize(errs)
+}
