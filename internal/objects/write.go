@@ -195,7 +195,8 @@ func (w *work) update(t *want, live client.Object) error {
 		return err
 	}
 	writer := w.writer()
-	if len(writer.PreviousManagers) > 0 && w.takenOver(writer, live) {
+	takenOver := len(writer.PreviousManagers) > 0 && w.takenOver(writer, live)
+	if takenOver {
 		writer.PreviousManagers = nil
 	}
 	if verdict.Matches() && !reapply && !writer.NeedsTakeover(live) {
@@ -221,6 +222,13 @@ func (w *work) update(t *want, live client.Object) error {
 	}
 	if errors.Is(err, apply.ErrReplace) {
 		return w.replace(t, live, why)
+	}
+	// After a rollback, the earlier operator may have written what we want now. The apply has then
+	// only shared its fields. That is taken over now, and not at the next restart.
+	if err == nil && takenOver && written != nil && w.pass.Cluster.Mode().Writes() && !w.takenOver(w.writer(), written) {
+		_, err = w.write(t, func(ctx context.Context) (apply.Written, error) {
+			return w.writer().Update(ctx, t.desired, written, apply.UpdateOptions{Lock: true})
+		})
 	}
 	return err
 }
