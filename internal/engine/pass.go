@@ -82,6 +82,7 @@ type Pass struct {
 	wake        instant // when something is due
 	routineWake instant // when only a routine check is
 	deleting    bool
+	preparing   bool
 	left        []report.Warning
 	surplus     *search // while it prunes
 	unprepared  *job    // the one that has failed in Prepare, if any

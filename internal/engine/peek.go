@@ -110,6 +110,8 @@ func (r *Run) readByPeeking(node int) (value any, found bool) {
 		unlock()
 		r.Interrupt(&report.Wait{Reason: "waiting to read " + from.Name + ": " + from.Reason, Watched: r.pass.Wake != nil})
 	case r.mode == hooking:
+	case r.pass.preparing && (switchedOff || missing && from.run.broken != nil):
+		// What it is made from does not exist, as for a new primary.
 	case from.State == report.Failed:
 		r.Interrupt(fmt.Errorf("reading %s: %s", from.Name, from.Reason))
 	case from.State == report.Waiting && !missing:

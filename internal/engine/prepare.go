@@ -12,6 +12,7 @@ func (p *Pass) Prepare(nodes []int, method Method, state func() uint64) {
 	for i := range p.steps {
 		p.steps[i].switches = switches{switchedOff: p.steps[i].switchedOff}
 	}
+	p.preparing = true
 	for nodes = slices.Clone(nodes); len(nodes) > 0 && p.unprepared == nil; {
 		i := slices.IndexFunc(nodes, func(node int) bool {
 			return !slices.ContainsFunc(nodes, func(other int) bool { return p.Below(node, other) })
@@ -26,8 +27,11 @@ func (p *Pass) Prepare(nodes []int, method Method, state func() uint64) {
 		}
 		nodes, p.peeks = slices.Delete(nodes, i, i+1), nil
 	}
-	p.input.State = state()
+	p.preparing, p.input.State = false, state()
 }
+
+// Preparing reports whether the run is part of Prepare.
+func (r *Run) Preparing() bool { return r.pass.preparing }
 
 // Prepared reports whether nothing has failed in Prepare.
 func (p *Pass) Prepared() bool { return p.unprepared == nil }

@@ -158,6 +158,12 @@ func (w *work) inspect() error {
 	if err := w.findExpired(); err != nil {
 		return err
 	}
+	if w.Earlier && (!w.Single || len(objects) == 0) {
+		var err error
+		if objects, err = w.withEarlier(objects); err != nil {
+			return err
+		}
+	}
 	missing := func() bool { return w.Single && len(objects) == 0 || judged && len(objects) < len(w.memory.keys) }
 	if objects = w.withExpired(objects); missing() && w.Held && !w.Peek {
 		var err error

@@ -34,6 +34,8 @@ type Request struct {
 	Since primary.Moment
 	// Peek asks for the objects alone, beside whatever else is being done for the part.
 	Peek bool
+	// Earlier makes a Peek include the objects that have yet to be taken over.
+	Earlier bool
 	// Held leaves as much untouched as is safe.
 	Held bool
 	// Retries counts the retries that the last error has had.

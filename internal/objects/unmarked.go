@@ -44,3 +44,31 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 	slices.SortFunc(objects, kinds.CompareObjects)
 	return objects, report.Summarize(errs)
 }
+
+// withEarlier is withUnmarked for a look on which a lasting decision rests. It reads live and follows
+// nothing, and a read that fails is not taken for absence.
+func (w *work) withEarlier(objects []client.Object) ([]client.Object, error) {
+	if _, err := w.ask(); err != nil {
+		return nil, err
+	}
+	for _, key := range w.memory.keys {
+		if w.item(key).ours {
+			continue
+		}
+		obj, err := w.store.Read(w.pass.ctx, key)
+		if err != nil {
+			return nil, w.about(key, err)
+		} else if obj == nil {
+			continue
+		}
+		obj, ownership, record, err := w.prove(obj)
+		if err != nil {
+			return nil, w.about(key, err)
+		}
+		if obj != nil && (ownership >= stamp.Inherited || w.mayAdopt(obj, ownership, record) == nil) {
+			objects = append(objects, obj)
+		}
+	}
+	slices.SortFunc(objects, kinds.CompareObjects)
+	return objects, nil
+}

@@ -54,7 +54,7 @@ func (s *Scope) Do(op objects.Operation, part int, writer any, fns *Functions) e
 		s.use(part, writer)
 	}
 	req := &objects.Request{
-		Part: part, Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Held: s.Held(), Retries: s.Past().Retries,
+		Part: part, Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), Retries: s.Past().Retries,
 		Rivals: s.Rivals(), Retained: s.Retained, Optional: s.Ask("Optional", fns.Optional),
 		Desired:      func(current []client.Object) (objects.Desire, error) { return s.desire(fns, current) },
 		BeforeRemove: func(obj client.Object) error { return s.beforeRemove(fns, obj) },

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -199,6 +201,74 @@ func TestRetainSeesWhatWasAlreadyDoneForADeletedPrimary(t *testing.T) {
 	m.start(m.build(func(b *graph) { b.Add("Data", data); b.Add("Migrate", migrate) }, workflow.Finalizer(earlierFinalizer)))
 	m.AwaitGone(m.app)
 	m.wantSteps()
+}
+
+func TestAlreadyDoneReadsAncestorsAsTheyWereFound(t *testing.T) {
+	for name, c := range map[string]struct {
+		earlier string // the version in the earlier operator's ConfigMap
+		want    []string
+	}{"new": {"", []string{"1"}}, "done": {"1", nil}, "behind": {"0", []string{"1"}}} {
+		t.Run(name, func(t *testing.T) {
+			m := newMove(t)
+			base, config := versioned("base"), versioned("config")
+			desired := config.Desired
+			config.Desired = func(s *dependent.Scope, app *v1.App) (*corev1.ConfigMap, error) {
+				base.Get(s)
+				return desired(s, app)
+			}
+			migrate := m.migration(func(s *dependent.Scope, _ *v1.App) (string, error) {
+				if found, exists := config.Lookup(s); exists {
+					return found.Data["version"], nil
+				}
+				return "", nil
+			})
+			m.Create(m.app)
+			if c.earlier != "" {
+				m.createAsEarlier("base", c.earlier)
+				m.createAsEarlier("config", c.earlier)
+			}
+			m.start(m.build(func(b *graph) {
+				b.Add("Migrate", migrate).DependsOn(config)
+				b.Add("Config", config).DependsOn(base)
+				b.Add("Base", base)
+			}))
+			m.AwaitReady(m.app)
+			m.wantSteps(c.want...)
+			m.wantVersion("config", "1")
+		})
+	}
+}
+
+func TestAlreadyDoneWaitsForAnAncestorThatCannotBeRead(t *testing.T) {
+	m := newMove(t)
+	var broken atomic.Bool
+	broken.Store(true)
+	shards := &dependent.Set[*v1.App, *corev1.ConfigMap]{Desired: func(*dependent.Scope, *v1.App) ([]*corev1.ConfigMap, error) {
+		if broken.Load() {
+			return nil, errors.New("no names")
+		}
+		return []*corev1.ConfigMap{{ObjectMeta: m.Meta("old")}, {ObjectMeta: m.Meta("new")}}, nil
+	}}
+	migrate := m.migration(func(s *dependent.Scope, _ *v1.App) (string, error) {
+		if found, _ := shards.Lookup(s); len(found) == 1 {
+			return found[0].Data["version"], nil
+		}
+		return "", nil
+	})
+	m.Create(m.app)
+	m.createAsEarlier("old", "1")
+	m.start(m.build(func(b *graph) { b.Add("Shards", shards); b.Add("Migrate", migrate).DependsOn(shards) }))
+	m.AwaitUnready(m.app, "reading Shards: no names")
+	broken.Store(false)
+	m.AwaitReady(m.app)
+	m.wantSteps()
+}
+
+func (m *move) createAsEarlier(name, version string) {
+	m.T.Helper()
+	obj := &corev1.ConfigMap{ObjectMeta: m.Meta(name), Data: map[string]string{"version": version}}
+	obj.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(m.app, v1.GroupVersion.WithKind("App"))}
+	m.Must(m.Client.Create(m.T.Context(), obj, client.FieldOwner("manager")))
 }
 
 func TestEverythingIsHeldUntilAlreadyDoneAnswers(t *testing.T) {
