@@ -3,6 +3,7 @@ package objects
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
@@ -14,7 +15,11 @@ import (
 // withUnmarked adds to the objects of a held part those that it would take over if it were not
 // held. No record leads to them yet, so they are found and followed by the names that Desired gives.
 func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
+	w.result.Unwatched = true
 	if w.Single {
+		if !w.mayTakeOver() {
+			return objects, nil
+		}
 		defer w.remember()
 		if _, err := w.ask(); err != nil {
 			return nil, &report.Wait{Reason: "the name of its " + w.kind + " is not known: " + report.ReasonOf(err)}
@@ -26,11 +31,11 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 			targets = append(targets, cluster.Target{Namespace: key.Namespace, Name: key.Name})
 		}
 	}
-	w.result.Unwatched = true
 	found, err := w.pass.Select(w.Part, w.Optional, w.result, targets...)
 	errs := []error{err}
 	for _, obj := range found {
 		key := client.ObjectKeyFromObject(obj)
+		w.item(key).foreign = true
 		obj, ownership, record, err := w.prove(obj)
 		if obj != nil && ownership < stamp.Inherited {
 			if refused := w.mayAdopt(obj, ownership, record); refused != nil {
@@ -71,4 +76,18 @@ func (w *work) withEarlier(objects []client.Object) ([]client.Object, error) {
 	}
 	slices.SortFunc(objects, kinds.CompareObjects)
 	return objects, nil
+}
+
+// mayTakeOver reports whether there is any sign of a takeover. Without one, the Desired of a held
+// object is not called: an author may hold it because that has nothing to go by yet.
+func (w *work) mayTakeOver() bool {
+	home, seen := w.owner.Primary.Namespace, len(w.memory.keys) == 1 && w.item(w.memory.keys[0]).foreign
+	if seen || w.Adopt || len(w.owner.Managers) > 1 || home == "" {
+		return true // without a namespace, there would be too much to look through
+	} else if !w.store.Namespaced() {
+		return false // the primary cannot be its controller
+	}
+	unlabelled, _ := labels.Parse("!" + stamp.WorkflowLabel) // it is well formed
+	others, err := w.store.Select(w.pass.ctx, w.pass.slot(w.Part), cluster.Target{Namespace: home, Selector: unlabelled})
+	return err != nil || slices.ContainsFunc(others, w.owner.Controls)
 }

@@ -8,7 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
+	"github.com/espalier/espalier/workflow"
 )
 
 func TestFault65PausedTakeoverSeesTheObjects(t *testing.T) {
@@ -63,10 +65,19 @@ func TestFault65HeldDependentNamesAStranger(t *testing.T) {
 	config := versioned("config")
 	config.Hold = func(*App) (bool, error) { return true, nil }
 	f.create(f.configMap("a-config"))
-	f.run(f.build(dependents{"Config": &config}))
+	f.run(f.build(dependents{"Config": &config}, workflow.PreviousManagers("manager")))
 	f.create(f.app)
 	f.awaitStatus()
 	if ready := f.condition("Ready"); ready.Status != "False" || !strings.Contains(ready.Message, "it exists and is not ours") {
 		t.Errorf("Ready is %+v", ready)
 	}
+}
+
+func TestFault65WorkflowWideHoldSeesTheObjects(t *testing.T) {
+	f := newFixture(t)
+	config := versioned("config")
+	config.Adopt = true
+	assertUntouched := f.guard(harness.Create(t, f.c, f.configMap("a-config")))
+	f.install(f.build(dependents{"Config": &config}, workflow.Hold(func(*App) (bool, error) { return true, nil })))
+	assertUntouched("while it is held")
 }
