@@ -31,8 +31,8 @@ func (m *move) migration(done func(*dependent.Scope, *v1.App) (string, error)) *
 	}
 }
 
-func (m *move) withTask(t *task, options ...workflow.Option) *workflow.Workflow[*v1.App] {
-	return m.build(func(b *graph) { b.Add("Migrate", t) }, options...)
+func (m *move) withTask(t *task) *workflow.Workflow[*v1.App] {
+	return m.build(func(b *graph) { b.Add("Migrate", t) })
 }
 
 // startMigrated hands over an App that the earlier operator has migrated to version 1.
