@@ -159,6 +159,9 @@ func TestPlanForAllPrimariesShowsWhatAnUpgradeRolls(t *testing.T) {
 	r, err := s.w.ForClient(s.Client)
 	harness.Must(t, err)
 	s.create("unselected", nil)
+	going := s.create("going", nil)
+	s.Must(s.Patch(going, `{"metadata":{"finalizers":["example.com/theirs"]}}`))
+	s.Delete(going)
 	for _, meta := range []metav1.ObjectMeta{s.Meta("a"), s.Meta("pinned"), {Namespace: s.Cluster.Namespace(t), Name: "far"}} {
 		meta.Labels = map[string]string{"test": s.Namespace}
 		_, err := r.Run(t.Context(), harness.Create(t, s.Cluster, &app{ObjectMeta: meta, Spec: workload.AppSpec{Values: map[string]string{meta.Name: "yes"}}}))

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/manifest"
+	"github.com/espalier/espalier/workflow"
 )
 
 // plansAtOnce bounds the load on the API server.
@@ -97,7 +98,7 @@ func (o *operator[P]) dryRunManifests(command *cobra.Command, c *connection, in 
 
 // report plans for each primary and prints the plans. One that fails does not stop the others.
 func (o *operator[P]) report(command *cobra.Command, c client.Client, primaries []P, output *format) error {
-	plans := make([]plan, len(primaries))
+	plans, others := make([]plan, len(primaries)), make([]bool, len(primaries))
 	var group errgroup.Group
 	group.SetLimit(plansAtOnce)
 	for i, primary := range primaries {
@@ -106,10 +107,18 @@ func (o *operator[P]) report(command *cobra.Command, c client.Client, primaries 
 			if plans[i] = planOf(o.kind.Kind, primary, result); err != nil {
 				plans[i].Failed = append(plans[i].Failed, remark{Reason: err.Error()})
 			}
+			// One that is being deleted is ours outside the Selector too, but only while we have work to do for it.
+			others[i] = err == nil && !o.w.Selects(primary) && !plans[i].differs() &&
+				!slices.ContainsFunc(result.Outcomes, func(o workflow.Outcome) bool { return !o.Settled })
 			return nil
 		})
 	}
 	err := group.Wait()
+	for i, other := range slices.Backward(others) {
+		if other {
+			plans = slices.Delete(plans, i, i+1)
+		}
+	}
 	if output.isData() {
 		err = errors.Join(err, output.write(command.OutOrStdout(), map[string]any{"plans": plans}))
 	} else {
