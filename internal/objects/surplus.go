@@ -17,7 +17,7 @@ import (
 // nameSurplus adds to each refusal the primary's objects of the same kind that are no longer wanted. One may
 // hold what only one can have, such as a node port, and is not pruned before its successor exists.
 func (w *work) nameSurplus(errs []error) {
-	if !slices.ContainsFunc(errs, isRefusal) {
+	if !slices.ContainsFunc(errs, mayBeOverAHolder) {
 		return
 	}
 	var names []string
@@ -32,7 +32,7 @@ func (w *work) nameSurplus(errs []error) {
 	}
 	hint := "; if the old " + strings.Join(report.FirstFew(names, 3), ", ") + " holds what this one needs, edit or delete that"
 	for i, err := range errs {
-		if isRefusal(err) {
+		if mayBeOverAHolder(err) {
 			errs[i] = report.Reworded(err, err.Error()+hint)
 		}
 	}
@@ -68,6 +68,12 @@ func (w *work) othersSurplus() (keys []client.ObjectKey) {
 		return !surplus && m != nil && m.namedFor == p.primary.Fingerprint
 	})
 	return keys
+}
+
+// mayBeOverAHolder recognises the refusals that can hang on another object: those of validation, which allocates
+// ports and addresses, and of webhooks and quotas. Only the server's text tells those two from the rest.
+func mayBeOverAHolder(err error) bool {
+	return apierrors.IsInvalid(err) || isRefusal(err) && (strings.Contains(err.Error(), "admission webhook") || strings.Contains(err.Error(), "exceeded quota"))
 }
 
 // isRefusal recognises the answers of validation, webhooks and quotas.
