@@ -44,14 +44,21 @@ func (w *work) patchAll() error {
 		return err
 	}
 	errs := make([]error, len(wants))
-	for attempt := 0; attempt < attempts && (attempt == 0 || slices.ContainsFunc(errs, isAgain)) && w.result.Rendered == nil; attempt++ {
+	if w.pass.Cluster.Mode() == cluster.Offline {
+		return w.judgeTargets(wants, errs)
+	}
+	for attempt := 0; attempt < attempts && w.stopped == nil && (attempt == 0 || slices.ContainsFunc(errs, isAgain)); attempt++ {
 		// One write to the primary records all that is about to be done.
-		writes := make([]func() error, len(wants))
+		writes, trying, writing := make([]func() error, len(wants)), round{w: w, name: "trying"}, round{w: w, name: "writing"}
 		for i := range wants {
 			if attempt == 0 || isAgain(errs[i]) {
-				writes[i], errs[i] = w.preparePatch(&wants[i], state)
+				errs[i] = trying.try(wants[i].key, func() (err error) {
+					writes[i], err = w.preparePatch(&wants[i], state)
+					return err
+				})
 			}
 		}
+		trying.end()
 		if w.saw(); len(state.Targets) > 0 {
 			if err := w.primary.Finalize(); err != nil {
 				return err
@@ -62,9 +69,10 @@ func (w *work) patchAll() error {
 		}
 		for i, write := range writes {
 			if write != nil {
-				errs[i] = write()
+				errs[i] = writing.try(wants[i].key, write)
 			}
 		}
+		writing.end()
 	}
 	if len(state.Targets) > 0 {
 		if err := w.State.SaveDone(state); err != nil {
@@ -249,15 +257,15 @@ func (w *work) judgeTargets(wants []want, errs []error) error {
 	written, targets := true, []client.Object{}
 	for i, t := range wants {
 		if errs[i] == nil && t.found == nil {
-			errs[i] = w.missingTarget()
+			errs[i] = w.about(t.key, w.missingTarget())
 		}
 		if written = written && errs[i] == nil; errs[i] == nil && t.found != nil {
 			targets = append(targets, t.found)
-			if errs[i] = w.backOff(w.item(t.key).fight); errs[i] == nil && w.Ready != nil && !w.Peek {
+			if errs[i] = w.backOff(w.item(t.key).fight); errs[i] == nil && w.Ready != nil {
 				errs[i] = w.Ready(t.found)
 			}
+			errs[i] = w.about(t.key, errs[i])
 		}
-		errs[i] = w.about(t.key, errs[i])
 	}
 	if written {
 		w.provide(targets, true)

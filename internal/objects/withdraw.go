@@ -42,9 +42,12 @@ func (w *work) pruneTargets() error {
 		return err
 	}
 	var errs []error
+	removing := round{w: w, name: "removing"}
+	defer removing.end()
 	for _, name := range w.unwantedTargets(state) {
-		if err := w.withdraw(storedKey(name), state.Targets[name], nil); err != nil {
-			errs = append(errs, w.about(storedKey(name), err))
+		key := storedKey(name)
+		if err := removing.try(key, func() error { return w.withdraw(key, state.Targets[name], nil) }); err != nil {
+			errs = append(errs, err)
 		} else {
 			delete(state.Targets, name)
 		}

@@ -469,3 +469,28 @@ func TestAPlanPatchesWhatItWouldCreate(t *testing.T) {
 	p.Restart()
 	p.AssertSilent("after a restart")
 }
+
+func TestAPatchStopsAtTheFirstTimeouts(t *testing.T) {
+	p := newPatching(t)
+	app := p.createApp("a", "a=1")
+	p.Edit(app, func() { app.Spec.Values["on"] = "a b c d e f" })
+	for name := range strings.FieldsSeq(app.Spec.Values["on"]) {
+		p.createAccount(name, "")
+	}
+	p.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		if r.Verb == "apply" {
+			return apierrors.NewInternalError(context.DeadlineExceeded)
+		}
+		return nil
+	})
+	c, err := client.New(p.Proxy.Config(), client.Options{Scheme: workload.NewScheme()})
+	p.Must(err)
+	passes, err := p.w.ForClient(c)
+	p.Must(err)
+	result, err := passes.Run(t.Context(), app)
+	p.Must(err)
+	applies := p.Proxy.Requests().Where(func(r proxy.Request) bool { return r.Verb == "apply" })
+	if len(applies) != 3 || !strings.Contains(result.Message(), "so the rest wait for the next try") {
+		t.Errorf("after %d applies it says %q", len(applies), result.Message())
+	}
+}
