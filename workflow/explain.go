@@ -251,11 +251,12 @@ func (q *inquiry) noteOperator(primary client.Object, conditionType string, read
 }
 
 func notesOn(p *pass.Pass, primary client.Object) (notes []string) {
-	if p.Primary.Deleting {
+	switch {
+	case p.Primary.Deleting:
 		notes = append(notes, "It is being deleted, and is held by the finalizers "+strings.Join(primary.GetFinalizers(), ", ")+".")
-	} else if p.Primary.Paused() {
+	case p.Primary.Paused():
 		notes = append(notes, "It is paused by the annotation "+stamp.PausedAnnotation+".")
-	} else if p.Engine.Paused() {
+	case p.Engine.Paused():
 		notes = append(notes, "It is paused by the workflow's Hold.")
 	}
 	return notes

@@ -112,9 +112,10 @@ func NewGraph(nodes []Node, identities map[any]int) *Graph {
 		forward: walk.NewOrder(len(nodes)), reverse: walk.NewOrder(len(nodes)), firstAnswer: make([]int, len(nodes)+1),
 	}
 	for i := range nodes {
-		if nodes[i].Role == Dependent || nodes[i].Role == Group {
+		switch nodes[i].Role {
+		case Dependent, Group:
 			g.byName[nodes[i].Name] = i
-		} else if nodes[i].Role == Hook {
+		case Hook:
 			g.root = i
 		}
 		g.firstAnswer[i+1] = g.firstAnswer[i]

@@ -126,9 +126,10 @@ func TestTwoPrimariesPatchOneServiceAccount(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			p := newPatching(t)
 			p.start(func(o manager.Options) manager.Options {
-				if kind == "stripped" {
+				switch kind {
+				case "stripped":
 					o.Cache.DefaultTransform = cache.TransformStripManagedFields()
-				} else if kind == "narrowed" {
+				case "narrowed":
 					b := workflow.New[*App]("owner")
 					b.Add("Own", &workload.Object[*corev1.ServiceAccount]{Desired: func(*Scope, *App) (*corev1.ServiceAccount, error) { return nil, nil }})
 					owner, err := b.Build()
