@@ -23,6 +23,7 @@ import (
 // prove judges whose obj is. If the cache has stripped the proof, it reads the
 // object live and returns that, which may be nil.
 func (w *work) prove(obj client.Object) (client.Object, stamp.Ownership, stamp.Record, error) {
+	w.pass.noteSecrets(obj) // no store leads to it before its takeover
 	ownership, record := w.owner.Ownership(obj, w.kind)
 	if ownership != stamp.Unproven {
 		return obj, ownership, record, nil

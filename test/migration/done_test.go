@@ -3,6 +3,7 @@ package migration_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -262,6 +263,35 @@ func TestAlreadyDoneWaitsForAnAncestorThatCannotBeRead(t *testing.T) {
 	broken.Store(false)
 	m.AwaitReady(m.app)
 	m.wantSteps()
+}
+
+func TestASecretIsHiddenBeforeItIsTakenOver(t *testing.T) {
+	for _, reader := range []string{"AlreadyDone", "Desired"} {
+		t.Run(reader, func(t *testing.T) {
+			m := newMove(t)
+			login := &dependent.Object[*v1.App, *corev1.Secret]{}
+			login.Desired = func(s *dependent.Scope, _ *v1.App) (*corev1.Secret, error) {
+				if found, exists := login.Current(s); exists && reader == "Desired" {
+					return nil, fmt.Errorf("cannot use %s", found.Data["password"])
+				}
+				return &corev1.Secret{ObjectMeta: m.Meta("login")}, nil
+			}
+			migrate := m.migration(func(s *dependent.Scope, _ *v1.App) (string, error) {
+				if found, exists := login.Lookup(s); exists && reader == "AlreadyDone" {
+					return "", fmt.Errorf("cannot use %s", found.Data["password"])
+				}
+				return "", nil
+			})
+			m.Create(m.app)
+			earlier := &corev1.Secret{ObjectMeta: m.Meta("login"), StringData: map[string]string{"password": "swordfish"}}
+			earlier.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(m.app, v1.GroupVersion.WithKind("App"))}
+			m.Create(earlier)
+			m.start(m.build(func(b *graph) { b.Add("Login", login); b.Add("Migrate", migrate).DependsOn(login) }))
+			if ready := m.AwaitUnready(m.app, "cannot use"); !strings.Contains(ready.Message, "cannot use [hidden]") {
+				t.Errorf("Ready says %s", ready.Message)
+			}
+		})
+	}
 }
 
 func (m *move) createAsEarlier(name, version string) {
