@@ -67,13 +67,14 @@ var (
 		`host|hostname|vhost|port|region|zone|bucket|namespace|env|environment|database|schema|name|user|username)$`)
 	credential = regexp.MustCompile(`pass|pw|secret|token|key|pin|cred|auth`)
 	password   = regexp.MustCompile(`(pass|password|passwd|passphrase|passcode|pw|pwd|pin|secret|token|key)$`)
+	plainName  = regexp.MustCompile(`^\s*[\w.-]+\s*$`) // a URL or a file may hold a password, whatever its key
 )
 
 // reach says where a value is hidden.
 func (v Value) reach() reach {
 	key, length := strings.ToLower(wordStart.ReplaceAllString(v.Key, "$1-$2")), len(strings.TrimSpace(v.Text))
 	switch {
-	case length >= shortest && setting.MatchString(key) && !credential.MatchString(key):
+	case length >= shortest && setting.MatchString(key) && !credential.MatchString(key) && plainName.MatchString(v.Text):
 		return asName
 	case length >= shortest, length == shortest-1 && password.MatchString(key):
 		return anywhere

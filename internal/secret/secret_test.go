@@ -35,6 +35,13 @@ func TestOnlyAKeyCanSpareTheWordsThatHoldItsValue(t *testing.T) {
 	}
 }
 
+func TestAValueThatIsNoPlainNameIsHiddenUnderAnyKey(t *testing.T) {
+	hider := Hider([]Value{{"database", "app:swordfish@db/shop"}, {"app.env", "PIN=1234"}})
+	if got, want := hider.Replace(`app:swordfish@db/shop_test, "A=b\nPIN=1234"`), `[hidden]_test, "A=b\n[hidden]"`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestShortAndOverlappingPasswordsAreHidden(t *testing.T) {
 	hider := Hider([]Value{{"pin", "7"}, {"dbPassword", "abc"}, {"a", "swordfish"}, {"b", "fishfinger"}, {"replicas", "3"}})
 	if got, want := hider.Replace("7 of 37, 3, -pabc, swordfishfinger"), "[hidden] of 37, 3, -p[hidden], [hidden]"; got != want {
