@@ -40,7 +40,7 @@ func (s *Scope) Event(eventType, reason, note string) {
 
 // sendEvents leaves out what a node said in its last run too, unless it has changed something now.
 // Nothing is known of the last run before a restart, so a first pass that writes nothing says nothing.
-func (p *Pass) sendEvents(failed bool) {
+func (p *Pass) sendEvents(first bool) {
 	m := p.memory
 	ran := func(_ uint64, node int) bool { return p.Engine.Outcome(node).Ran }
 	if p.asked.list == nil {
@@ -48,7 +48,7 @@ func (p *Pass) sendEvents(failed bool) {
 		return
 	}
 	changed := p.changed()
-	quiet := p.first && !changed && !failed && p.Primary.Latest() == p.Primary.First()
+	quiet := first && !changed && p.Primary.Latest() == p.Primary.First()
 	now := map[uint64]int{}
 	for _, e := range p.asked.list {
 		hash := content.HashTexts(0, e.Dependent, e.Type, e.Reason, e.Note)

@@ -50,7 +50,6 @@ type Pass struct {
 	ctx    context.Context
 	memory *Memory
 	unsure error // why it is not known whether a deleted primary's dependents are orphaned
-	first  bool  // the memory has seen no pass before
 	asked  askedEvents
 }
 

@@ -15,8 +15,9 @@ type Hook func(s *Scope, filled client.Object, p *report.Pass) error
 
 // Report tells the world of the pass, through the log, Events and status, if it has anything new to say.
 func (p *Pass) Report(hook Hook) error {
+	first := p.memory.digest == 0 // also if earlier passes have only waited for a turn or a first list
 	err := p.report(hook)
-	p.sendEvents(err != nil)
+	p.sendEvents(first && err == nil)
 	return err
 }
 

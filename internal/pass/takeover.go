@@ -53,7 +53,7 @@ func (r *Runner) FromAnother(primary client.Object) bool {
 // arrive must come before the pass's first write, which covers the other operator's traces.
 func (p *Pass) arrive() {
 	a := &p.memory.arrival
-	if p.first = !a.seen; p.first && (p.Primary.Deleting || slices.ContainsFunc(p.runner.graph.Nodes, func(n Node) bool { return n.TakeOver != nil })) {
+	if !a.seen && (p.Primary.Deleting || slices.ContainsFunc(p.runner.graph.Nodes, func(n Node) bool { return n.TakeOver != nil })) {
 		a.fromAnother = p.runner.FromAnother(p.Primary.First())
 	}
 	a.seen = true

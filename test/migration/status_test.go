@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -200,6 +201,24 @@ func TestEventsFromAScope(t *testing.T) {
 	m.awaitNotes("Deprecated", "1 is 100% old", "1 is 100% old")
 	m.awaitNotes("Changed", "Created config", "Created login", "Updated config", "Updated config")
 	m.awaitNotes("Login", "the password is [hidden]")
+}
+
+func TestARestartSendsNoEventOfADependentThatWaitsForItsTurn(t *testing.T) {
+	m := newMove(t)
+	check := &dependent.Value[*v1.App, bool]{Options: dependent.Options{MaxConcurrentCalls: 1}, Compute: func(s *dependent.Scope, _ *v1.App) (bool, error) {
+		s.Eventf(corev1.EventTypeNormal, "Checked", "all is well")
+		time.Sleep(100 * time.Millisecond) // so that the other App has to wait
+		return true, nil
+	}}
+	other := v1.NewApp(m.Namespace, "b")
+	m.Create(m.app, other)
+	m.start(m.build(func(b *graph) { b.Add("Check", check) }))
+	m.AwaitReady(m.app)
+	m.AwaitReady(other)
+	m.awaitNotes("Checked", "all is well")
+	m.Settle()
+	m.Restart()
+	m.AssertSilent("after a restart")
 }
 
 func TestEventsInTheKit(t *testing.T) {
