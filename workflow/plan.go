@@ -69,6 +69,9 @@ func (w *Workflow[P]) preview(ctx context.Context, c cluster.Cluster, primary P)
 		return nil, w.named(errors.New("the labels of " + primary.GetName() + " do not match its Selector"))
 	}
 	primary = primary.DeepCopyObject().(P)
+	if !w.Selects(primary) && !r.finishes(primary) {
+		primary.SetFinalizers(nil) // they are another operator's, so the pass has nothing to do
+	}
 	if primary.GetUID() == "" {
 		primary.SetUID("00000000-0000-0000-0000-000000000000") // an owner reference needs one
 	}

@@ -114,8 +114,9 @@ func TestASharedFinalizerOutsideTheSelector(t *testing.T) {
 	theirs := v1.NewApp(m.Namespace, "theirs")
 	theirs.Finalizers, m.app.Labels = []string{earlierFinalizer}, map[string]string{"operator": "new"}
 	m.Create(m.app, theirs)
-	m.start(m.build(func(b *graph) { b.Add("Cleanup", &cleanup{move: m}) },
-		workflow.Finalizer(earlierFinalizer), workflow.Selector(labels.SelectorFromSet(m.app.Labels))))
+	w := m.build(func(b *graph) { b.Add("Cleanup", &cleanup{move: m}) },
+		workflow.Finalizer(earlierFinalizer), workflow.Selector(labels.SelectorFromSet(m.app.Labels)))
+	m.start(w)
 	m.AwaitReady(m.app)
 	m.edit(func(app *v1.App) { app.Labels = nil })
 	m.Delete(theirs)
@@ -125,6 +126,10 @@ func TestASharedFinalizerOutsideTheSelector(t *testing.T) {
 	m.wantSteps("cleanup")
 	if got := harness.Read(m.Fixture, theirs).Finalizers; len(got) != 1 {
 		t.Errorf("the other operator's primary has the finalizers %q", got)
+	}
+	plan, err := w.Plan(t.Context(), m.Client, theirs)
+	if o := plan.Of("Cleanup"); err != nil || !o.Settled || len(o.Changes) > 0 {
+		t.Errorf("the plan for it has %+v, %v", o, err)
 	}
 }
 
