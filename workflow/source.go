@@ -157,7 +157,7 @@ func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 	if conditions.Ready(after) == nil && conditions.Ready(before) != nil {
 		return true // that is never our write
 	}
-	if t != nil && !conditions.Same(before, after) {
+	if t != nil && (!conditions.Same(before, after) || s.r.w.hook != nil && primaries.StatusTaken(old, primary)) {
 		primaries.StatusChanged(&t.memory.Primary, primary)
 	}
 	return false

@@ -1,8 +1,10 @@
 package primary
 
 import (
+	"reflect"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
@@ -21,6 +23,20 @@ type overwrites struct {
 
 func (o *overwrites) foreign() bool {
 	return o.changed != o.written && !kinds.Newer(o.written, o.changed)
+}
+
+// StatusTaken reports whether an update has changed which fields of the status the workflow owns.
+// Whoever changes or removes a field takes it from its writer, so this finds those of the hook too.
+func (k *Kind) StatusTaken(old, primary client.Object) bool {
+	owned := func(primary client.Object) *metav1.FieldsV1 {
+		for _, entry := range primary.GetManagedFields() {
+			if entry.Manager == k.Managers[0] && entry.Subresource == "status" {
+				return entry.FieldsV1
+			}
+		}
+		return nil
+	}
+	return !reflect.DeepEqual(owned(old), owned(primary))
 }
 
 // StatusChanged is told of an event that changes the workflow's part of the status, and wakes the

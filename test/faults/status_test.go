@@ -17,6 +17,7 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/workload"
+	"github.com/espalier/espalier/workflow"
 )
 
 // overwriteStatus changes the App's status as someone else.
@@ -65,6 +66,25 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 			f.Settle()
 			f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), change))
 			f.soon("the status is true again", isTrue(f))
+			f.assertStaysSilent()
+		})
+	}
+
+	for name, saved := range map[string]map[string]string{"the hook's field is changed": {"phase": "saved"}, "the hook's field is removed": nil} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.install(f.build(dependents{}, workflow.Status(func(_ *dependent.Scope, a *App, _ workflow.Result) error {
+				a.Status.Values = map[string]string{"phase": "running"}
+				return nil
+			})))
+			f.Settle()
+			f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), func(s *workload.AppStatus) { s.Values = saved }))
+			f.soon("the field is true again", func(context.Context) error {
+				if values := read(f, &App{ObjectMeta: f.Meta("a")}).Status.Values; values["phase"] != "running" {
+					return fmt.Errorf("it is %v", values)
+				}
+				return nil
+			})
 			f.assertStaysSilent()
 		})
 	}
