@@ -72,7 +72,7 @@ func (w *work) noteLeftovers() {
 // judge adds readiness to the errors of writing, which are by want.
 func (w *work) judge(wants []want, errs []error) error {
 	written := !slices.ContainsFunc(errs, func(err error) bool { return err != nil })
-	volumesErr := w.awaitVolumes(errs)
+	podsErr := w.awaitPods(errs)
 	var ready []client.ObjectKey
 	for i, key := range w.memory.keys {
 		if errs[i] != nil || w.expired[key] != nil {
@@ -88,7 +88,7 @@ func (w *work) judge(wants []want, errs []error) error {
 			ready = append(ready, key)
 		}
 	}
-	recording := []error{volumesErr, w.markCreated(ready), w.recordFinished(wants, errs)}
+	recording := []error{podsErr, w.markCreated(ready), w.recordFinished(wants, errs)}
 
 	if m := &w.memory; w.reapplyDue() || written && m.reapplyAt == 0 {
 		m.reapplyAt = w.pass.now().Add(w.pass.Reapply()).UnixNano()

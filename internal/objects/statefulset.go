@@ -24,7 +24,7 @@ import (
 
 // A StatefulSet that is recreated leaves its pods to its successor. This file sees that they fit it.
 
-// podsState is stored on the primary while pods may lack a volume. Nothing on a StatefulSet shows that.
+// podsState is stored on the primary while pods may lack a volume or the new subdomain. Nothing on a StatefulSet shows that.
 type podsState struct {
 	Recreated []string `json:"recreated,omitempty"`
 }
@@ -60,18 +60,23 @@ func (w *work) handPodsOver(desired, live client.Object) error {
 	i := slices.IndexFunc(next.Spec.VolumeClaimTemplates, func(claim corev1.PersistentVolumeClaim) bool {
 		return !slices.ContainsFunc(old.Spec.VolumeClaimTemplates, func(had corev1.PersistentVolumeClaim) bool { return had.Name == claim.Name })
 	})
-	if i < 0 {
+	if i < 0 && next.Spec.ServiceName == old.Spec.ServiceName {
 		return nil
 	}
-	if err = w.followPods(old); isRefusal(err) {
-		names := make([]string, count)
-		for n := range names {
-			names[n] = old.Name + "-" + strconv.Itoa(n+int(ptr.Deref(old.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start))
-		}
+	if err = w.followPods(old); !isRefusal(err) {
+		return err
+	}
+	names := make([]string, count)
+	for n := range names {
+		names[n] = old.Name + "-" + strconv.Itoa(n+int(ptr.Deref(old.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start))
+	}
+	if i >= 0 {
 		return fmt.Errorf("it is not recreated, because its pods %s would lack the volume %s, and cannot be followed: %w",
 			listPods(names), next.Spec.VolumeClaimTemplates[i].Name, err)
 	}
-	return err
+	// Such pods can still be updated, and the first release needed no more rights for this.
+	w.warn("Forbidden", fmt.Sprintf("the pods %s keep the old subdomain until they are deleted, and cannot be followed: %v", listPods(names), err))
+	return nil
 }
 
 // checkSelector refuses a new StatefulSet that may not take up the old one's pods. They
@@ -92,7 +97,7 @@ func checkSelector(next, old *appsv1.StatefulSet) error {
 	return nil
 }
 
-// followPods has awaitVolumes look at a StatefulSet from now on, provided that it will be able to.
+// followPods has awaitPods look at a StatefulSet from now on, provided that it will be able to.
 func (w *work) followPods(set *appsv1.StatefulSet) error {
 	if _, err := w.podsOf(set); err != nil {
 		return err
@@ -106,8 +111,8 @@ func (w *work) followPods(set *appsv1.StatefulSet) error {
 	return entry.Save(state)
 }
 
-// awaitVolumes adds a Wait to errs for each recreated StatefulSet whose pods lack a volume, and forgets the others.
-func (w *work) awaitVolumes(errs []error) error {
+// awaitPods adds a Wait to errs for each recreated StatefulSet whose pods do not fit it, and forgets the others.
+func (w *work) awaitPods(errs []error) error {
 	if !w.Recreate || w.part.kind != statefulSet {
 		return nil
 	}
@@ -121,7 +126,7 @@ func (w *work) awaitVolumes(errs []error) error {
 			continue
 		}
 		if errs[i] == nil {
-			errs[i] = w.about(key, w.checkVolumes(w.ownAt(key)))
+			errs[i] = w.about(key, w.checkPods(w.ownAt(key)))
 		}
 		if errs[i] != nil {
 			after.Recreated = append(after.Recreated, storedName(key))
@@ -130,9 +135,9 @@ func (w *work) awaitVolumes(errs []error) error {
 	return entry.Save(after)
 }
 
-// checkVolumes names the pods that lack a volume. Their controller keeps trying to add it to the
-// first of them, and meanwhile makes no pod that comes later.
-func (w *work) checkVolumes(live client.Object) error {
+// checkPods names the pods that lack a volume or the subdomain. Their controller keeps trying to add a volume
+// to the first of them, and meanwhile makes no pod that comes later. It never looks at the subdomain.
+func (w *work) checkPods(live client.Object) error {
 	set, err := asStatefulSet(live)
 	if err != nil {
 		return err
@@ -153,6 +158,15 @@ func (w *work) checkVolumes(live client.Object) error {
 		if names != nil {
 			return &report.Wait{Reason: fmt.Sprintf("its pods %s lack the volume %s, and cannot be updated; delete them one at a time, in this order", listPods(names), claim.Name)}
 		}
+	}
+	var names []string
+	for _, pod := range pods {
+		if pod.Spec.Subdomain != set.Spec.ServiceName {
+			names = append(names, pod.Name)
+		}
+	}
+	if names != nil {
+		return &report.Wait{Reason: fmt.Sprintf("its pods %s keep the old subdomain, and not %q; delete them one at a time", listPods(names), set.Spec.ServiceName)}
 	}
 	return nil
 }

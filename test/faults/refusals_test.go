@@ -196,14 +196,50 @@ func TestFault70PodsThatLackANewVolumeAreNamed(t *testing.T) {
 	f.assertSilentAcrossRestart()
 }
 
-func TestFault70StatefulSetStaysIfItsPodsCannotBeFollowed(t *testing.T) {
-	f := newFixture(t)
+func (f *fixture) changingItsService() dependents {
+	return dependents{"Nodes": &workload.Object[*appsv1.StatefulSet]{Recreate: true, Desired: func(_ *dependent.Scope, a *App) (*appsv1.StatefulSet, error) {
+		nodes := f.nodesWith(1)
+		nodes.Spec.ServiceName = "peers-" + a.Spec.Version
+		return nodes, nil
+	}}}
+}
+
+func (f *fixture) forbidPods() {
 	f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Resource == "pods" {
 			return apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no rule allows it"))
 		}
 		return nil
 	})
+}
+
+func TestFault70PodsThatKeepAnOldSubdomainAreNamed(t *testing.T) {
+	f := newFixture(t)
+	f.install(f.build(f.changingItsService()))
+	pod := &corev1.Pod{ObjectMeta: f.Meta("a-nodes-0")}
+	assertKept := f.keep(pod)
+	f.setVersion("2")
+	f.soonSays("Converging", "a-nodes-0", "peers-2")
+	assertKept("after the recreation")
+	f.delete(pod)
+	f.awaitReady()
+	if got := read(f, &corev1.Pod{ObjectMeta: f.Meta(pod.Name)}).Spec.Subdomain; got != "peers-2" {
+		t.Errorf("the pod has the subdomain %s", got)
+	}
+}
+
+func TestFault70AnOldSubdomainIsWarnedOfIfPodsCannotBeFollowed(t *testing.T) {
+	f := newFixture(t)
+	f.forbidPods()
+	f.install(f.build(f.changingItsService()))
+	f.setVersion("2")
+	f.awaitReady()
+	f.AwaitEvent(f.app, "Forbidden", "a-nodes-0 keep the old subdomain")
+}
+
+func TestFault70StatefulSetStaysIfItsPodsCannotBeFollowed(t *testing.T) {
+	f := newFixture(t)
+	f.forbidPods()
 	f.install(f.build(f.gainingAClaim()))
 	assertKept := f.keep(f.nodesWith(2))
 	f.setVersion("2")
