@@ -26,7 +26,7 @@ func parseInitialOnly(text string, want any) ([]step, error) {
 	return path, checkShape(want, path)
 }
 
-// checkShape refuses a path that could never name anything in want, whatever its values.
+// checkShape refuses a path that does not fit the shape of want, whatever its values.
 func checkShape(want any, path []step) error {
 	for i, s := range path {
 		switch items, isList := want.([]any); {
@@ -39,6 +39,12 @@ func checkShape(want any, path []step) error {
 		case !isList:
 			return fmt.Errorf("%s is not a list", cmp.Or(path[i-1].field, "the item"))
 		default:
+			for _, name := range slices.Sorted(maps.Keys(s.key)) {
+				// A list's only item, such as a Service's port, may well have no name.
+				if len(items) > 0 && name != "name" && !slices.ContainsFunc(items, func(item any) bool { return keyField(item, name) != nil }) {
+					return fmt.Errorf("no item of %s has the field %s", path[i-1].field, name)
+				}
+			}
 			if want = nil; slices.ContainsFunc(items, s.selects) {
 				want = items[slices.IndexFunc(items, s.selects)]
 			}

@@ -388,8 +388,9 @@ func TestFault74InitialOnlyInAnAtomicList(t *testing.T) {
 		})
 	}
 	for path, want := range map[string]string{
-		"spec.volumeClaimTemplates.spec.resources": "volumeClaimTemplates is a list",
-		"spec.template[name=main].spec":            "template is not a list",
+		"spec.volumeClaimTemplates.spec.resources":  "volumeClaimTemplates is a list",
+		"spec.volumeClaimTemplates[nmae=data].spec": "no item of volumeClaimTemplates has the field nmae",
+		"spec.template[name=main].spec":             "template is not a list",
 	} {
 		t.Run(path, func(t *testing.T) {
 			f := start(t, path)
