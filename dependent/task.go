@@ -36,6 +36,7 @@ type Task[P client.Object] struct {
 	//
 	// The answer is stored, and a later key runs as usual. It is asked again only if another operator
 	// has handled the primary since, as in a rollback; then an answer that has changed counts.
+	// So answer from a record of completion, and not from the spec or what the workflow writes earlier.
 	// While it returns an error, the whole workflow is held.
 	AlreadyDone func(*Scope, P) (key string, _ error)
 	// When and Hold are as in [Object]. Progress is kept while When is false.
