@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/pass"
 )
 
@@ -23,10 +24,15 @@ func configured[P client.Object](s *pass.Scope, fn func(*Scope, P) ([]runtime.Ap
 		if !reflect.Indirect(reflect.ValueOf(configuration)).IsValid() {
 			continue
 		}
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(configuration)
+		var stated any = configuration
+		if u, is := configuration.(runtime.Unstructured); is {
+			stated = u.UnstructuredContent()
+		}
+		encoded, err := content.Value(stated)
 		if err != nil {
 			return nil, fmt.Errorf("encoding a %T: %w", configuration, err)
 		}
+		fields, _ := encoded.(map[string]any)
 		objects[i] = &unstructured.Unstructured{Object: fields}
 	}
 	return objects, nil

@@ -18,11 +18,17 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
 	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/secret"
 	"github.com/espalier/espalier/matcher"
 )
 
-const patchPrefix = "espalier-patch/"
+const (
+	patchPrefix = "espalier-patch/"
+	// InSecret is the difference in a Secret's values. A hash of those would let guesses be tested.
+	InSecret = "secret"
+)
 
 // PatchManager returns the field manager of one dependent of one primary. It is stored on the targets, so it never changes.
 func PatchManager(workflow, kind string, primary client.ObjectKey, dependent string) string {
@@ -96,20 +102,32 @@ func (p *Patch) Difference(d *matcher.Desired) (string, error) {
 	if reflect.DeepEqual(have, any(want)) {
 		return "", nil
 	}
+	if fields, _ := have.(map[string]any); secret.Is(p.Live) {
+		if data, _ := want["data"].(map[string]any); len(data) > 0 && !reflect.DeepEqual(fields["data"], any(data)) {
+			return InSecret, nil
+		}
+		delete(fields, "data")
+		delete(want, "data")
+	}
 	text, err := json.Marshal([]any{want, have, ours.String()})
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:8]), err
 }
 
 // Settle drops from Added what the patch no longer has, after Apply.
-func (p *Patch) Settle() error {
+func (p *Patch) Settle() error { return p.setAdded(p.stillAdded()) }
+
+// Outgrown reports whether Settle would drop anything.
+func (p *Patch) Outgrown() bool { return !p.stillAdded().Equals(p.added()) }
+
+func (p *Patch) stillAdded() *fieldpath.Set {
 	ours := ownedIn(p.Live, p.isOurs)
-	return p.setAdded(filter(p.added(), func(path fieldpath.Path) bool { return reaches(ours, path) }))
+	return filter(p.added(), func(path fieldpath.Path) bool { return reaches(ours, path) })
 }
 
 // Apply writes the fields, and makes Live the response. Try must come first.
 func (p *Patch) Apply(ctx context.Context, d *matcher.Desired) error {
-	response, err := p.send(ctx, d, p.Manager)
+	response, err := p.send(ctx, d, p.Writer)
 	if err != nil {
 		return explain(d, p.Live, err)
 	}
@@ -117,25 +135,35 @@ func (p *Patch) Apply(ctx context.Context, d *matcher.Desired) error {
 	return nil
 }
 
-func (p *Patch) send(ctx context.Context, d *matcher.Desired, manager string, options ...client.PatchOption) (client.Object, error) {
+func (p *Patch) send(ctx context.Context, d *matcher.Desired, as Writer, options ...client.PatchOption) (client.Object, error) {
 	body := patchBody(d)
 	body.SetUID(p.Live.GetUID()) // so that it cannot create
-	response := p.target(body)
+	response := as.target(body)
 	response.SetResourceVersion(p.Live.GetResourceVersion())
-	return response, p.Client.Patch(ctx, response, applyPatch{body}, append(options, client.FieldOwner(manager), client.ForceOwnership)...)
+	return response, p.Client.Patch(ctx, response, applyPatch{body}, append(options, client.FieldOwner(as.Manager), client.ForceOwnership)...)
 }
 
 // Try finds out by a dry run what Apply would do: only the server knows which lists have keys. It
 // refuses what would harm others, and extends Added. It returns the fields that must be
-// withdrawn first, if an apply would take more along with them.
+// withdrawn first: if an apply would take more along with them, or they are in another patch's way.
 func (p *Patch) Try(ctx context.Context, d *matcher.Desired) (first *fieldpath.Set, _ error) {
 	ours, trying := ownedIn(p.Live, p.isOurs), p.Writer
-	trial, refusal := p.send(ctx, d, trying.Manager, client.DryRunAll)
+	// A Go type hides zero values that a custom object has, and shows some that it lacks.
+	if _, whole := p.Live.(*unstructured.Unstructured); !whole {
+		if kind := patchBody(d).GroupVersionKind(); !kinds.Native(kind.GroupKind()) {
+			live, err := (&update{Writer: p.Writer, UpdateOptions: UpdateOptions{Lock: true}, kind: kind, live: p.Live}).read(ctx)
+			if err != nil {
+				return nil, explain(d, p.Live, err)
+			}
+			p.Live, trying.New = live, func() client.Object { return &unstructured.Unstructured{} }
+		}
+	}
+	trial, refusal := p.send(ctx, d, trying, client.DryRunAll)
 	if apierrors.IsInvalid(refusal) && !isStale(refusal) && !ours.Empty() {
 		// The apply may drop a required field that was there before. Another manager's drops nothing.
 		var err error
 		trying.Manager = patchPrefix + "trial"
-		if trial, err = p.send(ctx, d, trying.Manager, client.DryRunAll); err != nil {
+		if trial, err = p.send(ctx, d, trying, client.DryRunAll); err != nil {
 			return nil, explain(d, p.Live, refusal)
 		}
 	} else if refusal != nil {
@@ -153,7 +181,9 @@ func (p *Patch) Try(ctx context.Context, d *matcher.Desired) (first *fieldpath.S
 		return nil, err
 	}
 	wanted := ownedIn(trial, trying.isOurs)
-	if err := p.checkHarm(before, after, wanted, ours); err != nil {
+	if shared, err := p.checkHarm(before, after, wanted, ours); !shared.Empty() {
+		return shared, nil
+	} else if err != nil {
 		return nil, err
 	}
 	if err := p.noteAdded(before, wanted); err != nil {
@@ -170,8 +200,10 @@ func (p *Patch) Try(ctx context.Context, d *matcher.Desired) (first *fieldpath.S
 }
 
 // checkHarm refuses to change what another patch has set, or to replace a whole list or map of someone else's.
-func (p *Patch) checkHarm(before, after map[string]any, wanted, ours *fieldpath.Set) error {
+// It returns what this one must first stop sharing, or two that both want a new value would wait for each other.
+func (p *Patch) checkHarm(before, after map[string]any, wanted, ours *fieldpath.Set) (shared *fieldpath.Set, _ error) {
 	var refusals []string
+	shared = &fieldpath.Set{}
 	entries := slices.DeleteFunc(slices.Clone(p.Live.GetManagedFields()), p.isOurs)
 	owned := make([]*fieldpath.Set, len(entries))
 	for i, entry := range entries {
@@ -191,6 +223,8 @@ func (p *Patch) checkHarm(before, after map[string]any, wanted, ours *fieldpath.
 			}
 		}
 		switch field := strings.TrimPrefix(path.String(), "."); {
+		case patch != "" && ours.Has(path):
+			shared = shared.Union(p.sharedAround(path, ours))
 		case patch != "":
 			refusals = append(refusals, fmt.Sprintf("%s is set to another value by %s", field, patch))
 		case size(was) == 0:
@@ -201,9 +235,20 @@ func (p *Patch) checkHarm(before, after map[string]any, wanted, ours *fieldpath.
 		}
 	})
 	if refusals == nil {
-		return nil
+		return shared, nil
 	}
-	return report.Terminal("%s", strings.Join(firstFew(refusals), "; "))
+	return shared, report.Terminal("%s", strings.Join(firstFew(refusals), "; "))
+}
+
+// sharedAround returns a field with all that other patches share of the part that it is in. The
+// last of them could not withdraw a required field from a struct that this one kept.
+func (p *Patch) sharedAround(field fieldpath.Path, ours *fieldpath.Set) *fieldpath.Set {
+	if !startsWith(field, "metadata") {
+		field = field[:min(2, len(field))]
+	}
+	return filter(ours.Intersection(ownedIn(p.Live, p.isOtherPatch)), func(path fieldpath.Path) bool {
+		return len(path) >= len(field) && path[:len(field)].Equals(field)
+	})
 }
 
 // noteAdded adds the wanted fields that the object lacks, and the maps around them that it lacks.

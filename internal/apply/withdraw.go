@@ -14,12 +14,8 @@ import (
 	"github.com/espalier/espalier/matcher"
 )
 
-const (
-	// keeper owns a field that was there before a patch, once that leaves it to other patches. They cannot know.
-	keeper = "espalier-kept"
-	// untracked is what the server calls the owner of all that an object with no managedFields has.
-	untracked = "before-first-apply"
-)
+// keeper owns a field that was there before a patch, once that leaves it to other patches. They cannot know.
+const keeper = "espalier-kept"
 
 // Withdraw gives up some of the patch's fields, or all of them if that is nil, and removes those
 // that it has added. An empty apply would not do: it removes the others too, and a whole map
@@ -49,7 +45,11 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 	next.SetManagedFields(entries)
 	if err := p.Client.Patch(ctx, next, changeTo(live), client.FieldOwner(p.Manager)); err != nil {
 		d, _ := matcher.New(live) // it has been decoded
-		return explain(d, live, err)
+		if isStale(err) {
+			return explain(d, live, err)
+		}
+		message, _ := describe(d, nil, err) // there is no change to revert
+		return &explained{"its fields cannot be withdrawn: " + message, []error{err}}
 	}
 	p.Live = next
 	return nil
@@ -58,7 +58,9 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 // without returns a copy of the content less those among the fields that the patch has added and alone owns.
 func (p *Patch) without(whole map[string]any, fields *fieldpath.Set) map[string]any {
 	gone := filter(p.added(), func(path fieldpath.Path) bool { return reaches(fields, path) })
-	others := ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return !p.isOurs(e) && e.Manager != untracked })
+	others := ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return !p.isOurs(e) && !isUntracked(e) })
+	// That manager has all that was in the object, and so maybe what the patch had added.
+	others = others.Union(ownedIn(p.Live, isUntracked).RecursiveDifference(p.added()))
 	kept := ownedIn(p.Live, p.isOurs).Difference(fields.Intersection(gone)).Union(others)
 	return remove(runtime.DeepCopyJSON(whole), gone, kept).(map[string]any)
 }
@@ -70,7 +72,9 @@ func remove(v any, gone, kept *fieldpath.Set) any {
 		goes := gone.Members.Has(e) && !kept.Members.Has(e)
 		switch container := v.(type) {
 		case map[string]any:
-			if e.FieldName == nil || container[*e.FieldName] == nil {
+			if e.FieldName == nil {
+				return
+			} else if _, has := container[*e.FieldName]; !has {
 				return
 			}
 			had := size(container[*e.FieldName])

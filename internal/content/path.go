@@ -30,6 +30,10 @@ func Selects(e fieldpath.PathElement, item any) bool {
 	}
 	fields, _ := item.(map[string]any)
 	return !slices.ContainsFunc(*e.Key, func(key value.Field) bool {
-		return !value.Equals(key.Value, value.NewValueInterface(fields[key.Name]))
+		field := fields[key.Name]
+		if field == nil && key.Name == "protocol" {
+			field = "TCP" // the fake client gives this default to a port's key, and not to the port
+		}
+		return !value.Equals(key.Value, value.NewValueInterface(field))
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,7 +17,6 @@ import (
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/report"
-	"github.com/espalier/espalier/internal/secret"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
 )
@@ -94,6 +95,8 @@ func (w *work) askTargets() ([]want, error) {
 		return nil, err
 	} else if len(wants) > maxTargets {
 		return nil, report.Terminal("Desired returned %d targets; the limit is %d", len(wants), maxTargets)
+	} else if slices.ContainsFunc(w.desire.Objects, hasStatus) {
+		return nil, report.Terminal("a Patch cannot set status")
 	}
 	if err := w.checkStable(wants); err != nil {
 		return nil, err
@@ -118,6 +121,11 @@ func (w *work) askTargets() ([]want, error) {
 		err = w.renderTargets(wants)
 	}
 	return wants, err
+}
+
+func hasStatus(patch client.Object) bool {
+	status, _ := patch.(*unstructured.Unstructured).Object["status"].(map[string]any)
+	return len(status) > 0
 }
 
 // renderTargets lets the patch itself stand in for a target that was not given.
@@ -164,7 +172,8 @@ func (w *work) patchOn(live client.Object, target stamp.Target) *apply.Patch {
 func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, err error) {
 	it, name := w.item(t.key), storedName(t.key)
 	target, recorded := state.Targets[name]
-	if live, fresh := w.read[t.key]; fresh {
+	live, fresh := w.read[t.key]
+	if fresh {
 		t.found = live
 	}
 	switch {
@@ -192,8 +201,11 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	if difference, err := p.Difference(t.desired); err != nil {
 		return nil, err
 	} else if difference == "" || difference == target.Accepted {
+		if !fresh && p.Outgrown() { // the cache may be from before the last write
+			return nil, w.readAgain(t.key)
+		}
 		return nil, settle(difference)
-	} else if t.found.GetDeletionTimestamp() != nil {
+	} else if t.found.GetDeletionTimestamp() != nil && !p.Written() { // otherwise it may be waiting for the patch's finalizer
 		return nil, terminating(t.found)
 	}
 
@@ -202,7 +214,9 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		return nil, err
 	}
 	first, err := p.Try(w.pass.ctx, t.desired)
-	if err != nil {
+	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
+		return nil, terminating(t.found)
+	} else if err != nil {
 		return nil, w.afterPatch(t.key, err)
 	}
 	record(target.Accepted)
@@ -215,7 +229,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 			return err
 		}
 		if first != nil {
-			return cmp.Or(w.withdraw(t.key, state.Targets[name], first), w.readAgain(t.key))
+			return cmp.Or(w.withdraw(t.key, state.Targets[name], first, p.Live.GetResourceVersion()), w.readAgain(t.key))
 		}
 		before := p.Live
 		if err := w.send(t.key, func(ctx context.Context) (client.Object, error) { return nil, p.Apply(ctx, t.desired) }); err != nil {
@@ -225,8 +239,8 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 			w.did(report.Updated, t.key, w.count(t.key, why.seenIn(before, p.Live, content.FirstDifference)))
 		}
 		accepted, err := p.Difference(t.desired)
-		if secret.Is(p.Live) {
-			accepted = "" // guesses could be tested against it
+		if accepted == apply.InSecret {
+			accepted = "" // it does not say which values
 		}
 		return errors.Join(err, settle(accepted))
 	}, nil

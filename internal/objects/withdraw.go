@@ -3,6 +3,7 @@ package objects
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -46,7 +47,7 @@ func (w *work) pruneTargets() error {
 	defer removing.end()
 	for _, name := range w.unwantedTargets(state) {
 		key := storedKey(name)
-		if err := removing.try(key, func() error { return w.withdraw(key, state.Targets[name], nil) }); err != nil {
+		if err := removing.try(key, func() error { return w.withdraw(key, state.Targets[name], nil, "") }); err != nil {
 			errs = append(errs, err)
 		} else {
 			delete(state.Targets, name)
@@ -62,8 +63,9 @@ func (w *work) pruneTargets() error {
 }
 
 // withdraw is the only place where a patch's fields are given up: these, or all if that is nil.
-// It reads the target live, since a cache may not show them yet.
-func (w *work) withdraw(key client.ObjectKey, target stamp.Target, fields *fieldpath.Set) error {
+// It reads the target live, since a cache may not show them yet. If the fields were chosen
+// for one version, it leaves any other alone.
+func (w *work) withdraw(key client.ObjectKey, target stamp.Target, fields *fieldpath.Set, version string) error {
 	for range attempts {
 		live := &unstructured.Unstructured{}
 		live.SetGroupVersionKind(w.store.GVK())
@@ -73,12 +75,15 @@ func (w *work) withdraw(key client.ObjectKey, target stamp.Target, fields *field
 			return err
 		}
 		p := w.patchOn(live, target)
-		if w.pass.noteSecrets(live); !p.Written() {
+		if w.pass.noteSecrets(live); !p.Written() || version != "" && version != live.GetResourceVersion() {
 			return nil
 		}
 		err := w.send(key, func(ctx context.Context) (client.Object, error) { return nil, p.Withdraw(ctx, fields) })
 		if err == nil {
 			w.did(report.Updated, key, "")
+		}
+		if fields == nil && apierrors.IsInvalid(err) {
+			err = fmt.Errorf("%w; to leave them, remove %q from the primary's annotation %s%s", err, w.part.Name, stamp.StatePrefix, w.owner.Workflow())
 		}
 		if !errors.Is(err, apply.ErrStale) {
 			return w.hide(err)

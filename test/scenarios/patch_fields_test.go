@@ -138,6 +138,7 @@ func TestAPatchRefusesBadInput(t *testing.T) {
 		"a Secret of v1, but the dependent is declared as a": {corev1ac.Secret("a", "")},
 		"returned nil":                           {(*corev1ac.ServiceAccountApplyConfiguration)(nil)},
 		"returned 501 targets; the limit is 500": slices.Repeat([]runtime.ApplyConfiguration{account("a")}, 501),
+		"cannot set status":                      {client.ApplyConfigurationFromUnstructured(targetOf(t, corev1.SchemeGroupVersion.WithKind("ServiceAccount"), "", `status: {a: a}`))},
 		"cannot set owner references":            {client.ApplyConfigurationFromUnstructured(owned)},
 	} {
 		b := workflow.New[*App]("bad")
@@ -178,6 +179,11 @@ func TestPatchesInAnyOrder(t *testing.T) {
 			written[app] = maps.Clone(app.Spec.Settings)
 		} else if !strings.Contains(result.Message(), "is set to another value") {
 			t.Fatalf("step %d: %s", step, result.Message())
+		} else { // it has let go of what it shares and wants to change
+			maps.DeleteFunc(written[app], func(key, was string) bool {
+				is, wanted := app.Spec.Settings[key]
+				return wanted && is != was && slices.ContainsFunc(apps, func(other *App) bool { return other != app && written[other][key] != "" })
+			})
 		}
 		got := harness.Read(p.Fixture, &corev1.ServiceAccount{ObjectMeta: p.Meta("sa")}).Annotations
 		want := map[string]string{"user": got["user"], "too": got["too"]}
