@@ -43,7 +43,8 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 	}
 	next := &unstructured.Unstructured{Object: p.without(live.Object, fields)}
 	next.SetManagedFields(entries)
-	if err := p.Client.Patch(ctx, next, changeTo(live), client.FieldOwner(p.Manager)); err != nil {
+	// The sender gets any default that takes a field's place. In a patch's name, that would refuse all later ones.
+	if err := p.Client.Patch(ctx, next, changeTo(live), client.FieldOwner(keeper)); err != nil {
 		d, _ := matcher.New(live) // it has been decoded
 		if isStale(err) {
 			return explain(d, live, err)

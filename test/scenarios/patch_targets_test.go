@@ -263,3 +263,16 @@ func TestApplyKeepsAnEmptyKeyOfASecret(t *testing.T) {
 		}
 	})
 }
+
+// The server puts a default in place of the field, and gives it to whoever sent the request.
+func TestAWithdrawnPatchIsInNoOnesWay(t *testing.T) {
+	p, _ := newYAMLPatching(t, corev1.SchemeGroupVersion.WithKind("Service"), `spec: {ports: [{port: 80}]}`)
+	for _, name := range []string{"first", "second"} {
+		app := &App{ObjectMeta: p.Meta(name), Spec: workload.AppSpec{Values: map[string]string{
+			"patch": `spec: {sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 5}}}`,
+		}}}
+		p.Create(app)
+		p.AwaitReady(app)
+		p.deleteApp(app)
+	}
+}
