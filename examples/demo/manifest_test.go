@@ -59,7 +59,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 		"name: logs", "name: logs\n  namespace: default",
 		`cpu: "0.5"`, `cpu: "0.5"`+"\n      memory: 2Gi\n    storage: {size: 10Gi}",
 		"enabled: false", "enabled: false\n    replicas: 1\n    resources: {cpu: 500m, memory: 2Gi}",
-	) + "  coordinatingNodes: {replicas: 1, resources: {cpu: 500m, memory: 2Gi}}\n"
+	) + "  coordinatingNodes: {replicas: 1, resources: {cpu: 500m, memory: 2Gi}}\nstatus: {observedGeneration: -1}\n"
 	if err := yaml.Unmarshal([]byte(defaulted), &want); err != nil {
 		t.Fatal(err)
 	}
