@@ -117,6 +117,11 @@ func (p *Patch) Difference(d *matcher.Desired) (string, error) {
 // Settle drops from Added what the patch no longer has, after Apply.
 func (p *Patch) Settle() error { return p.setAdded(p.stillAdded()) }
 
+// TakeBack undoes what Try has added to earlier, after an apply that was refused. Someone else may have set those fields.
+func (p *Patch) TakeBack(earlier *metav1.FieldsV1) error {
+	return p.setAdded(p.stillAdded().Union(fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: earlier})))
+}
+
 // Outgrown reports whether Settle would drop anything.
 func (p *Patch) Outgrown() bool { return !p.stillAdded().Equals(p.added()) }
 

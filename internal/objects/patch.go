@@ -91,11 +91,12 @@ func (w *work) askTargets() ([]want, error) {
 		return nil, err
 	}
 	wants, err := w.callDesired()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if len(wants) > maxTargets {
+	case len(wants) > maxTargets:
 		return nil, report.Terminal("Desired returned %d targets; the limit is %d", len(wants), maxTargets)
-	} else if slices.ContainsFunc(w.desire.Objects, hasStatus) {
+	case slices.ContainsFunc(w.desire.Objects, hasStatus):
 		return nil, report.Terminal("a Patch cannot set status")
 	}
 	if err := w.checkStable(wants); err != nil {
@@ -213,6 +214,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	if err := w.avoidFight(t.key, why); err != nil {
 		return nil, err
 	}
+	added := p.Added
 	first, err := p.Try(w.pass.ctx, t.desired)
 	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
 		return nil, terminating(t.found)
@@ -233,7 +235,13 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		}
 		before := p.Live
 		if err := w.send(t.key, func(ctx context.Context) (client.Object, error) { return nil, p.Apply(ctx, t.desired) }); err != nil {
-			return w.afterPatch(t.key, err)
+			err = w.afterPatch(t.key, err)
+			if now := w.read[t.key]; isAgain(err) && now != nil && now.GetUID() == before.GetUID() {
+				p.Live = now
+				err = cmp.Or(p.TakeBack(added), err)
+				record(target.Accepted)
+			}
+			return err
 		}
 		if p.Live.GetResourceVersion() != before.GetResourceVersion() {
 			w.did(report.Updated, t.key, w.count(t.key, why.seenIn(before, p.Live, content.FirstDifference)))

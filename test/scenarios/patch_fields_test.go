@@ -173,13 +173,14 @@ func TestPatchesInAnyOrder(t *testing.T) {
 		passes, err := p.w.ForClient(p.Client)
 		p.Must(err)
 		result, err := passes.Run(t.Context(), app)
-		if p.Must(err); result.Ready && app.Spec.DashboardsOff {
+		switch p.Must(err); {
+		case result.Ready && app.Spec.DashboardsOff:
 			delete(written, app)
-		} else if result.Ready {
+		case result.Ready:
 			written[app] = maps.Clone(app.Spec.Settings)
-		} else if !strings.Contains(result.Message(), "is set to another value") {
+		case !strings.Contains(result.Message(), "is set to another value"):
 			t.Fatalf("step %d: %s", step, result.Message())
-		} else { // it has let go of what it shares and wants to change
+		default: // it has let go of what it shares and wants to change
 			maps.DeleteFunc(written[app], func(key, was string) bool {
 				is, wanted := app.Spec.Settings[key]
 				return wanted && is != was && slices.ContainsFunc(apps, func(other *App) bool { return other != app && written[other][key] != "" })

@@ -495,3 +495,17 @@ func TestAPatchStopsAtTheFirstTimeouts(t *testing.T) {
 		t.Errorf("after %d applies it says %q", len(applies), result.Message())
 	}
 }
+
+func TestAFieldThatTheUserSetsJustBeforeThePatchStays(t *testing.T) {
+	p := newPatching(t)
+	var done atomic.Bool
+	p.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		if r.IsWrite() && r.Resource == "serviceaccounts" && !done.Swap(true) {
+			return p.Patch(p.account.DeepCopy(), `{"metadata":{"annotations":{"a":"theirs"}}}`)
+		}
+		return nil
+	})
+	p.start(nil)
+	p.deleteApp(p.readyApp("a", "a=1 b=2"))
+	p.has("user=theirs a=1")
+}
