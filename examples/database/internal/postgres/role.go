@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -27,10 +28,16 @@ type Role struct {
 func FindRole(ctx context.Context, admin, login Login, mark string) (*Role, string, error) {
 	var role Role
 	var comment string
+	if CheckName(login.Database) != nil { // the database's own dependent reports that
+		login.Database = admin.Database
+	}
+	// A pooler does not answer for a database that is missing or closed, so the admin's stands in for that.
 	err := admin.administer(ctx, login.Username, func(conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
-			SELECT rolcanlogin, pg_has_role(oid, 'USAGE'), coalesce(shobj_description(oid, 'pg_authid'), '')
-			FROM pg_roles WHERE rolname = $1`, login.Username).Scan(&role.CanLogIn, &role.Granted, &comment)
+			SELECT rolcanlogin, pg_has_role(oid, 'USAGE'), coalesce(shobj_description(oid, 'pg_authid'), ''),
+				coalesce((SELECT datname::text FROM pg_database WHERE datname::text = $2 AND datallowconn), $3)
+			FROM pg_roles WHERE rolname = $1`, login.Username, login.Database, admin.Database,
+		).Scan(&role.CanLogIn, &role.Granted, &comment, &login.Database)
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, "", nil
@@ -45,17 +52,16 @@ func FindRole(ctx context.Context, admin, login Login, mark string) (*Role, stri
 	return &role, comment, nil
 }
 
-// passwordWorks needs no database, since the server checks the password first.
+// passwordWorks needs no right to the database, since the server checks the password first.
 func passwordWorks(ctx context.Context, login Login) (bool, error) {
-	const invalidPassword = "28P01"
+	// PgBouncer has one code for all its refusals.
+	const invalidPassword, fromPooler = "28P01", "08P01"
 	err := login.session(ctx, func(*pgx.Conn) error { return nil })
 	if answer, answered := errors.AsType[*pgconn.PgError](err); answered {
-		return answer.Code != invalidPassword, nil
+		refused := answer.Code == invalidPassword || answer.Code == fromPooler && strings.Contains(answer.Message, "authentication failed")
+		return !refused, nil
 	}
-	if _, unanswered := errors.AsType[*pgconn.ConnectError](err); unanswered {
-		return false, err
-	}
-	return true, nil // or the database's name is invalid, which that dependent reports
+	return err == nil, err
 }
 
 // CreateRole creates the login's role and marks it, in one transaction.
