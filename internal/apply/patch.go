@@ -48,6 +48,8 @@ type Patch struct {
 	Live client.Object
 	// Added has the fields that were not there before the patch. It may be nil.
 	Added *metav1.FieldsV1
+	// Pending has those that the next Apply would add. If that does not arrive, someone else may set them.
+	Pending *metav1.FieldsV1
 }
 
 // Written reports whether the object has any field of the patch.
@@ -64,14 +66,33 @@ func ownedIn(obj client.Object, counts func(metav1.ManagedFieldsEntry) bool) *fi
 	return set
 }
 
-func (p *Patch) added() *fieldpath.Set { return fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: p.Added}) }
+// added returns Added, with those of Pending that have arrived.
+func (p *Patch) added() *fieldpath.Set {
+	return setOf(p.Added).Union(p.stillOurs(setOf(p.Pending)))
+}
 
-func (p *Patch) setAdded(set *fieldpath.Set) error {
-	entries, err := appendEntry(nil, metav1.ManagedFieldsEntry{}, set)
-	if p.Added = nil; len(entries) > 0 {
-		p.Added = entries[0].FieldsV1
+func (p *Patch) stillOurs(fields *fieldpath.Set) *fieldpath.Set {
+	ours := ownedIn(p.Live, p.isOurs)
+	return filter(fields, func(path fieldpath.Path) bool { return reaches(ours, path) })
+}
+
+func setOf(fields *metav1.FieldsV1) *fieldpath.Set {
+	return fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: fields})
+}
+
+func (p *Patch) setAdded(added, pending *fieldpath.Set) (err error) {
+	if p.Added, err = encodeSet(added); err == nil {
+		p.Pending, err = encodeSet(pending)
 	}
 	return err
+}
+
+func encodeSet(set *fieldpath.Set) (*metav1.FieldsV1, error) {
+	entries, err := appendEntry(nil, metav1.ManagedFieldsEntry{}, set)
+	if len(entries) == 0 {
+		return nil, err
+	}
+	return entries[0].FieldsV1, err
 }
 
 func patchBody(d *matcher.Desired) *unstructured.Unstructured {
@@ -114,20 +135,12 @@ func (p *Patch) Difference(d *matcher.Desired) (string, error) {
 	return hex.EncodeToString(sum[:8]), err
 }
 
-// Settle drops from Added what the patch no longer has, after Apply.
-func (p *Patch) Settle() error { return p.setAdded(p.stillAdded()) }
-
-// TakeBack undoes what Try has added to earlier, after an apply that was refused. Someone else may have set those fields.
-func (p *Patch) TakeBack(earlier *metav1.FieldsV1) error {
-	return p.setAdded(p.stillAdded().Union(fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: earlier})))
-}
+// Settle leaves in Added what the patch has added and still has, and nothing in Pending.
+func (p *Patch) Settle() error { return p.setAdded(p.stillOurs(p.added()), &fieldpath.Set{}) }
 
 // Outgrown reports whether Settle would drop anything.
-func (p *Patch) Outgrown() bool { return !p.stillAdded().Equals(p.added()) }
-
-func (p *Patch) stillAdded() *fieldpath.Set {
-	ours := ownedIn(p.Live, p.isOurs)
-	return filter(p.added(), func(path fieldpath.Path) bool { return reaches(ours, path) })
+func (p *Patch) Outgrown() bool {
+	return !p.stillOurs(p.added()).Equals(setOf(p.Added).Union(setOf(p.Pending)))
 }
 
 // Apply writes the fields, and makes Live the response. Try must come first.
@@ -149,7 +162,7 @@ func (p *Patch) send(ctx context.Context, d *matcher.Desired, as Writer, options
 }
 
 // Try finds out by a dry run what Apply would do: only the server knows which lists have keys. It
-// refuses what would harm others, and extends Added. It returns the fields that must be
+// refuses what would harm others, and sets Pending. It returns the fields that must be
 // withdrawn first: if an apply would take more along with them, or they are in another patch's way.
 func (p *Patch) Try(ctx context.Context, d *matcher.Desired) (first *fieldpath.Set, _ error) {
 	ours, trying := ownedIn(p.Live, p.isOurs), p.Writer
@@ -256,25 +269,26 @@ func (p *Patch) sharedAround(field fieldpath.Path, ours *fieldpath.Set) *fieldpa
 	})
 }
 
-// noteAdded adds the wanted fields that the object lacks, and the maps around them that it lacks.
+// noteAdded makes Pending the wanted fields that the object lacks, and the maps around them that it lacks.
 // What only other patches have set counts too, or the last of them would leave it behind.
 func (p *Patch) noteAdded(before map[string]any, wanted *fieldpath.Set) error {
 	patches := ownedIn(p.Live, p.isOtherPatch)
 	rest := ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return !p.isOtherPatch(e) })
 	added := p.added().Difference(ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == keeper }))
+	pending := &fieldpath.Set{}
 	wanted.Iterate(func(path fieldpath.Path) {
 		if patches.Has(path) && !rest.Has(path) {
-			added.Insert(path.Copy())
+			pending.Insert(path.Copy())
 		}
 		shortest := 1
 		if startsWith(path, "metadata") {
 			shortest = 3 // admission puts labels there that have no owner
 		}
 		for n := len(path); n >= shortest && valueAt(before, path[:n]) == nil; n-- {
-			added.Insert(path[:n].Copy())
+			pending.Insert(path[:n].Copy())
 		}
 	})
-	return p.setAdded(added)
+	return p.setAdded(added, pending.Difference(added))
 }
 
 // valueAt returns what is at a path of managedFields, or nil.

@@ -164,7 +164,7 @@ func (w *work) patchOn(live client.Object, target stamp.Target) *apply.Patch {
 		}
 	}
 	if target.UID == live.GetUID() || p.Written() { // a restore may bring the managers back
-		p.Added = target.Added
+		p.Added, p.Pending = target.Added, target.Pending
 	}
 	return p
 }
@@ -190,7 +190,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	}
 	p := w.patchOn(t.found, target)
 	record := func(accepted string) {
-		state.Targets[name] = stamp.Target{UID: p.Live.GetUID(), Added: p.Added, Accepted: accepted}
+		state.Targets[name] = stamp.Target{UID: p.Live.GetUID(), Added: p.Added, Pending: p.Pending, Accepted: accepted}
 	}
 	settle := func(accepted string) error {
 		err := p.Settle()
@@ -214,7 +214,6 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	if err := w.avoidFight(t.key, why); err != nil {
 		return nil, err
 	}
-	added := p.Added
 	first, err := p.Try(w.pass.ctx, t.desired)
 	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
 		return nil, terminating(t.found)
@@ -235,13 +234,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		}
 		before := p.Live
 		if err := w.send(t.key, func(ctx context.Context) (client.Object, error) { return nil, p.Apply(ctx, t.desired) }); err != nil {
-			err = w.afterPatch(t.key, err)
-			if now := w.read[t.key]; isAgain(err) && now != nil && now.GetUID() == before.GetUID() {
-				p.Live = now
-				err = cmp.Or(p.TakeBack(added), err)
-				record(target.Accepted)
-			}
-			return err
+			return w.afterPatch(t.key, err)
 		}
 		if p.Live.GetResourceVersion() != before.GetResourceVersion() {
 			w.did(report.Updated, t.key, w.count(t.key, why.seenIn(before, p.Live, content.FirstDifference)))

@@ -17,6 +17,8 @@ type Target struct {
 	UID types.UID `json:"uid"`
 	// Added has the fields that were not there before. Only those are ever removed.
 	Added *metav1.FieldsV1 `json:"added,omitempty"`
+	// Pending has those that an apply is about to add. They count as added only if the patch then owns them.
+	Pending *metav1.FieldsV1 `json:"pending,omitempty"`
 	// Accepted identifies the patch together with what the server made of it, if that is not what was sent.
 	Accepted string `json:"accepted,omitempty"`
 }

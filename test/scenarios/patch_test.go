@@ -2,6 +2,7 @@ package scenarios_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -181,7 +182,8 @@ func TestAPatchCostsADryRunAndAnApply(t *testing.T) {
 		}
 	}
 	app := p.readyApp("a", "a=1")
-	costs("the first", "serviceaccounts false", "apps true", "apps true", "serviceaccounts true", "appsstatus true")
+	// The primary gets the finalizer, the field as pending, and the field as added.
+	costs("the first", "serviceaccounts false", "apps true", "apps true", "serviceaccounts true", "apps true", "appsstatus true")
 	p.Edit(app, func() { app.Spec.Settings["a"] = "2" })
 	p.AwaitReady(app)
 	costs("another value", "serviceaccounts false", "serviceaccounts true", "appsstatus true")
@@ -496,16 +498,32 @@ func TestAPatchStopsAtTheFirstTimeouts(t *testing.T) {
 	}
 }
 
-func TestAFieldThatTheUserSetsJustBeforeThePatchStays(t *testing.T) {
-	p := newPatching(t)
-	var done atomic.Bool
-	p.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
-		if r.IsWrite() && r.Resource == "serviceaccounts" && !done.Swap(true) {
-			return p.Patch(p.account.DeepCopy(), `{"metadata":{"annotations":{"a":"theirs"}}}`)
-		}
-		return nil
-	})
-	p.start(nil)
-	p.deleteApp(p.readyApp("a", "a=1 b=2"))
-	p.has("user=theirs a=1")
+func TestOnlyAnApplyThatArrivesAddsAField(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		arrives bool // otherwise the user sets the field just then
+		answer  error
+		left    string
+	}{
+		"it meets a conflict": {left: "user=theirs a=1"},
+		"it fails":            {answer: errors.New("not now"), left: "user=theirs a=1"},
+		"its answer is lost":  {arrives: true, answer: errors.New("not now"), left: "user=theirs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPatching(t)
+			var done atomic.Bool
+			p.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
+				if !r.IsWrite() || r.Resource != "serviceaccounts" || done.Swap(true) {
+					return nil
+				} else if tc.arrives {
+					forward()
+					return tc.answer
+				}
+				return errors.Join(p.Patch(p.account.DeepCopy(), `{"metadata":{"annotations":{"a":"theirs"}}}`), tc.answer)
+			})
+			p.start(nil)
+			p.deleteApp(p.readyApp("a", "a=1 b=2"))
+			p.has(tc.left)
+		})
+	}
 }
