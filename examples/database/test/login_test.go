@@ -82,4 +82,7 @@ func TestAPasswordIsCheckedThroughAPooler(t *testing.T) {
 			}
 		}
 	}
+	if role, _, err := sql.FindRole(t.Context(), admin, loginAt(refusingPooler(t, "no such user"), name, "any"), mark); err == nil {
+		t.Errorf("the pooler checked no password, and the role is said to be %+v", role)
+	}
 }

@@ -57,11 +57,18 @@ func passwordWorks(ctx context.Context, login Login) (bool, error) {
 	// PgBouncer has one code for all its refusals.
 	const invalidPassword, fromPooler = "28P01", "08P01"
 	err := login.session(ctx, func(*pgx.Conn) error { return nil })
-	if answer, answered := errors.AsType[*pgconn.PgError](err); answered {
-		refused := answer.Code == invalidPassword || answer.Code == fromPooler && strings.Contains(answer.Message, "authentication failed")
-		return !refused, nil
+	answer, answered := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !answered:
+		return err == nil, err
+	case answer.Code != fromPooler:
+		return answer.Code != invalidPassword, nil
+	case strings.Contains(answer.Message, "authentication failed"):
+		return false, nil
+	case strings.Contains(answer.Message, "permission denied"), strings.Contains(answer.Message, "too many connections"):
+		return true, nil // the server's own words, which it says after the password
 	}
-	return err == nil, err
+	return false, err
 }
 
 // CreateRole creates the login's role and marks it, in one transaction.
