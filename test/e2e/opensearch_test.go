@@ -189,9 +189,22 @@ func (w *world) scale(t *testing.T, nodes int) {
 
 func limitsAllocation(write string) bool { return strings.Contains(write, `"primaries"`) }
 
+// upgrade has two settings that the new version does not know: the user's own, and one in the spec.
 func (w *world) upgrade(t *testing.T) {
+	const theirs, ours = "compatibility.override_main_response_version", "cluster.service.slow_master_task_logging_threshold"
+	must(t, w.user.call(t.Context(), http.MethodPut, "/_cluster/settings", `{"persistent": {"`+theirs+`": false}}`, nil))
 	w.version = newVersion
-	kills := w.operate(t, 3, func() { w.patchSpec(t, `{"version": "`+w.version+`", "settings": null}`) })
+	kills := w.operate(t, 3, func() {
+		w.patchSpec(t, `{"version": "`+w.version+`", "settings": null, "clusterSettings": {"`+ours+`": "11s"}}`)
+		await(t, "the upgrade to end, and the status to name the setting", func(ctx context.Context) error {
+			w.operator.start(t)
+			if err := w.ready(ctx); !strings.Contains(fmt.Sprint(err), ours+"], not recognized") || strings.Contains(err.Error(), "Upgrade.") {
+				return fmt.Errorf("not yet: %w", err)
+			}
+			return nil
+		})
+		w.patchSpec(t, `{"clusterSettings": {"`+ours+`": null}}`)
+	})
 	if !slices.ContainsFunc(kills, limitsAllocation) {
 		t.Error("the operator was not killed with allocation limited")
 	}

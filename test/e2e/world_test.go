@@ -212,7 +212,7 @@ func (w *world) restrictions(t *testing.T) (found []string) {
 	})
 	for _, scope := range settings {
 		for setting, value := range scope {
-			if strings.HasPrefix(setting, "cluster.routing.allocation.") || setting == "cluster.metadata.espalier.limited" {
+			if strings.HasPrefix(setting, "cluster.routing.allocation.") || strings.HasPrefix(setting, "archived.") || setting == "cluster.metadata.espalier.limited" {
 				found = append(found, fmt.Sprint(setting, "=", value))
 			}
 		}

@@ -32,8 +32,10 @@ func Check(t *testing.T, transport http.RoundTripper, baseURL string) {
 	}
 	versions, err := api.Versions(ctx)
 	c.must(err)
-	if _, err := version.ParseSemantic(slices.Min(append(versions, "none"))); err != nil || len(versions) != len(state.Nodes) {
-		t.Errorf("the nodes %q have the versions %q", state.Nodes, versions)
+	for _, node := range state.Nodes {
+		if _, err := version.ParseSemantic(versions[node]); err != nil || len(versions) != len(state.Nodes) {
+			t.Errorf("the nodes %q have the versions %q", state.Nodes, versions)
+		}
 	}
 	c.must(api.Flush(ctx))
 	c.settings()
@@ -78,6 +80,11 @@ func (c contract) settings() {
 	err := c.api.Set(c.t.Context(), map[string]string{admin.Allocation: "sometimes"})
 	if err == nil || !strings.Contains(err.Error(), "400") || !strings.Contains(strings.ToLower(err.Error()), "sometimes") {
 		c.t.Errorf("a bad value gives %v, want a 400 that names it", err)
+	}
+	for _, value := range []string{"x", ""} {
+		if err := c.api.Set(c.t.Context(), map[string]string{noSuchSetting: value}); admin.UnknownSetting(err) != noSuchSetting {
+			c.t.Errorf("the value %q for an unknown setting gives %v", value, err)
+		}
 	}
 }
 

@@ -52,6 +52,10 @@ type Script struct {
 	Slow string
 	// Starting answers as a manager does until it has recovered the state: red, with no shards or settings.
 	Starting bool
+	// Outside names a pod, or the version of some, whose node does not join although the pod is ready.
+	Outside string
+	// Removed names a cluster setting that a manager of version 3 does not know, and so archives.
+	Removed string
 }
 
 // Record is what has happened to a cluster, and what is in force in it now.
@@ -81,10 +85,6 @@ func (c *Cluster) Record() Record {
 	return Record{c.bootstraps, slices.Clone(c.writes), slices.Clone(c.incidents), maps.Clone(c.settings["persistent"]), slices.Clone(c.excluded)}
 }
 
-func (c *Cluster) setting(name string) string {
-	return cmp.Or(c.settings["transient"][name], c.settings["persistent"][name])
-}
-
 func (c *Cluster) sorted() []*node {
 	return slices.SortedFunc(maps.Values(c.nodes), func(a, b *node) int { return cmp.Compare(a.name, b.name) })
 }
@@ -97,6 +97,9 @@ func (c *Cluster) follow(ctx context.Context) error {
 		return err
 	}
 	up := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		if pod.Name == c.script.Outside || strings.HasSuffix(pod.Spec.Containers[0].Image, ":"+c.script.Outside) {
+			return true
+		}
 		return pod.DeletionTimestamp != nil || pod.Spec.Containers[0].Name != "opensearch" || pod.Name != c.script.Slow &&
 			!slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 	})

@@ -80,7 +80,7 @@ func (c *Cluster) answer(r *http.Request, body []byte) (int, any) {
 	case route == "GET /_cat/nodes":
 		var nodes []fields
 		for _, n := range c.nodes {
-			nodes = append(nodes, fields{"version": n.version})
+			nodes = append(nodes, fields{"name": n.name, "version": n.version})
 		}
 		return http.StatusOK, nodes
 	case strings.HasPrefix(route, "GET /_cluster/state/"):
@@ -111,29 +111,6 @@ func (c *Cluster) answer(r *http.Request, body []byte) (int, any) {
 		return http.StatusOK, fields{"acknowledged": true}
 	}
 	return http.StatusBadRequest, route + " is not scripted"
-}
-
-func (c *Cluster) putSettings(body []byte) (int, any) {
-	var layers map[string]map[string]*string
-	if err := json.Unmarshal(body, &layers); err != nil {
-		return http.StatusBadRequest, err.Error()
-	}
-	for layer, settings := range layers {
-		if c.settings[layer] == nil {
-			return http.StatusBadRequest, "unknown field " + layer
-		}
-		if v := settings[allocation]; v != nil && !slices.Contains([]string{"all", "primaries", "new_primaries", "none"}, *v) {
-			return http.StatusBadRequest, "illegal value " + *v
-		}
-	}
-	for layer, settings := range layers {
-		for name, value := range settings {
-			if delete(c.settings[layer], name); value != nil {
-				c.settings[layer][name] = *value
-			}
-		}
-	}
-	return http.StatusOK, fields{"acknowledged": true}
 }
 
 func (c *Cluster) putIndex(name string, body []byte) (int, any) {

@@ -94,9 +94,10 @@ func start(t *testing.T, spec string) *world {
 		}
 	}))
 	t.Cleanup(server.Close)
-	w.transport = &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
-	}}
+	}
+	w.transport = &http.Transport{DialContext: dial, DialTLSContext: dial} // the controller's own tests cover TLS
 
 	w.Proxy = harness.StartProxy(t, c.User(t, shippedRoles(t)[0].Rules...))
 	options := func(o manager.Options) manager.Options {
@@ -190,6 +191,10 @@ func runs(version string) func(*corev1.Pod) bool {
 
 func isMember(pod *corev1.Pod) bool { return pod.Labels[appsv1.StatefulSetPodNameLabel] != "" }
 
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+}
+
 func (w *world) members() []corev1.Pod {
 	var pods corev1.PodList
 	w.Must(w.Client.List(w.T.Context(), &pods, client.InNamespace(w.Namespace), client.HasLabels{appsv1.StatefulSetPodNameLabel}))
@@ -220,7 +225,7 @@ func (w *world) watchMembers() {
 					w.gone = append(w.gone, strings.TrimPrefix(pod.Name, "logs-"))
 				}
 				out[pod.Name], deleted[pod.UID] = true, true
-			case slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }):
+			case isReady(pod):
 				delete(out, pod.Name)
 			}
 			w.mostOut = max(w.mostOut, len(out))

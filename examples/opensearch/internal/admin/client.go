@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"time"
 
 	"github.com/opensearch-project/opensearch-go/v4"
@@ -23,6 +24,10 @@ const (
 	// attribute of our own, which leaves exclude._name to administrators.
 	Drained = "cluster.routing.allocation.exclude.pod"
 )
+
+// Archived starts the name of a setting that a newer version has put aside. It has no
+// effect, except that OpenSearch refuses any change of the settings that leaves it there.
+const Archived = "archived."
 
 // timeout is short, since a cluster with no manager makes a request wait for one.
 const timeout, flushTimeout = 10 * time.Second, time.Minute
@@ -49,8 +54,8 @@ func (c *Client) send(ctx context.Context, what string, request opensearch.Reque
 		defer response.Body.Close()
 	}
 	if err == nil && response.IsError() {
-		var refusal *opensearch.StructError
-		if err = fmt.Errorf("%d %s", response.StatusCode, http.StatusText(response.StatusCode)); errors.As(opensearch.ParseError(response), &refusal) {
+		err = fmt.Errorf("%d %s", response.StatusCode, http.StatusText(response.StatusCode))
+		if refusal, explained := errors.AsType[*opensearch.StructError](opensearch.ParseError(response)); explained {
 			err = fmt.Errorf("%w: %s: %s", err, refusal.Err.Type, refusal.Err.Reason)
 		}
 	}
@@ -75,9 +80,9 @@ func (c *Client) Settings(ctx context.Context) (map[string]string, error) {
 }
 
 // Set makes settings persistent, and drops the transient ones that would override
-// them. An empty value restores the default.
+// them. An empty value restores the default. It drops all that are [Archived].
 func (c *Client) Set(ctx context.Context, settings map[string]string) error {
-	persistent, transient := map[string]any{}, map[string]any{}
+	persistent, transient := map[string]any{Archived + "*": nil}, map[string]any{Archived + "*": nil}
 	for name, value := range settings {
 		if persistent[name], transient[name] = value, nil; value == "" {
 			persistent[name] = nil
@@ -93,6 +98,16 @@ func (c *Client) Set(ctx context.Context, settings map[string]string) error {
 		return errors.New("not every node has acknowledged the cluster settings")
 	}
 	return err
+}
+
+var notRecognized = regexp.MustCompile(`setting \[(\S+)\], not recognized`)
+
+// UnknownSetting returns the name for which [Client.Set] was refused, if the cluster does not know that setting.
+func UnknownSetting(err error) string {
+	if found := notRecognized.FindStringSubmatch(fmt.Sprint(err)); found != nil {
+		return found[1]
+	}
+	return ""
 }
 
 // Flush commits every index, so that a node has little to replay when it starts.

@@ -45,14 +45,14 @@ func (c *Client) Health(ctx context.Context) (health Health, err error) {
 	return health, err
 }
 
-// Versions returns the version of each node in the cluster.
-func (c *Client) Versions(ctx context.Context) (versions []string, err error) {
-	var nodes []struct{ Version string }
-	err = c.do(ctx, "listing the nodes", api.CatNodesReq{Params: api.CatNodesParams{H: []string{"version"}}}, &nodes)
+// Versions returns the version of each node in the cluster, by its name.
+func (c *Client) Versions(ctx context.Context) (map[string]string, error) {
+	var nodes []struct{ Name, Version string }
+	err := c.do(ctx, "listing the nodes", api.CatNodesReq{Params: api.CatNodesParams{H: []string{"name", "version"}}}, &nodes)
+	versions := map[string]string{}
 	for _, node := range nodes {
-		versions = append(versions, node.Version)
+		versions[node.Name] = node.Version
 	}
-	slices.Sort(versions)
 	return versions, err
 }
 

@@ -1,12 +1,14 @@
 package controller
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
+	"github.com/espalier/espalier/examples/opensearch/internal/admin"
 )
 
 // OpenSearch keeps any text under cluster.metadata. These two say which settings are
@@ -64,6 +66,8 @@ func (g *graph) observeSettings(s *dependent.Scope, search *v1alpha1.OpenSearch,
 	return &dependent.Observed[settings]{Value: ours, Mark: all[markSetting]}, nil
 }
 
+// replaceSettings changes all at once, since some settings are valid only together. It leaves out only
+// those that an earlier version has taken and this one does not know, which can be neither set nor reset.
 func (g *graph) replaceSettings(s *dependent.Scope, search *v1alpha1.OpenSearch, thing dependent.Thing, desired, actual settings) error {
 	api, err := g.connect(s, search)
 	if err != nil {
@@ -74,7 +78,18 @@ func (g *graph) replaceSettings(s *dependent.Scope, search *v1alpha1.OpenSearch,
 		change[name] = ""
 	}
 	maps.Copy(change, desired)
-	return api.Set(s.Context(), change)
+	var unknown error
+	for {
+		err := api.Set(s.Context(), change)
+		name := admin.UnknownSetting(err)
+		_, taken := actual[name]
+		if _, sent := change[name]; !taken || !sent {
+			return cmp.Or(err, unknown)
+		}
+		if delete(change, name); desired[name] != "" {
+			unknown = cmp.Or(unknown, err)
+		}
+	}
 }
 
 func plain(values map[string]v1alpha1.SettingValue) settings {

@@ -1,7 +1,10 @@
 package controller
 
 import (
+	"maps"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
@@ -11,7 +14,14 @@ import (
 // health is empty while the cluster does not answer, has no manager, or is still starting.
 type health struct {
 	color    string
-	versions []string // of the nodes that have joined
+	versions map[string]string // of the nodes that have joined, by name
+}
+
+func (h health) allVersions() []string { return slices.Collect(maps.Values(h.versions)) }
+
+// hasJoined goes by the cluster's list of nodes where the pod's probe cannot tell.
+func (h health) hasJoined(pod *corev1.Pod) bool {
+	return isKnownToServe(pod) || isReady(pod) && h.versions[pod.Name] != ""
 }
 
 func (g *graph) health(s *dependent.Scope, search *v1alpha1.OpenSearch) (health, error) {
@@ -30,10 +40,16 @@ func (g *graph) health(s *dependent.Scope, search *v1alpha1.OpenSearch) (health,
 	if s.RecheckAfter(15 * g.options.Poll); answer.Moving() {
 		s.RecheckAfter(g.options.Poll)
 	}
-	if answer.Status == "red" {
-		err = dependent.Wait("health is red")
+	found := health{color: answer.Status, versions: versions}
+	for _, pod := range g.Pods.Get(s) {
+		if isReady(pod) && !found.hasJoined(pod) {
+			return found, g.wait(s, "%s has not joined the cluster", pod.Name)
+		}
 	}
-	return health{color: answer.Status, versions: versions}, err
+	if answer.Status == "red" {
+		return found, dependent.Wait("health is red")
+	}
+	return found, nil
 }
 
 // reach is connect, unless it is plain that nobody would answer.

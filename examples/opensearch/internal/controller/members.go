@@ -48,6 +48,13 @@ func isReady(pod *corev1.Pod) bool {
 	return ready && pod.DeletionTimestamp == nil
 }
 
+// isKnownToServe is true only for a probe that asks the cluster. With security on, one just finds the port open.
+func isKnownToServe(pod *corev1.Pod) bool {
+	return isReady(pod) && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return c.Name == nodeContainer && c.ReadinessProbe != nil && c.ReadinessProbe.HTTPGet != nil
+	})
+}
+
 // out returns the members that should be serving and are not, and those that are on
 // their way out. Without a state it goes by the pods alone.
 func out(sets []*appsv1.StatefulSet, pods []*corev1.Pod, state *admin.State) (names []string) {
@@ -60,7 +67,7 @@ func out(sets []*appsv1.StatefulSet, pods []*corev1.Pod, state *admin.State) (na
 		switch i := slices.Index(names, pod.Name); {
 		case i < 0:
 			names = append(names, pod.Name)
-		case isReady(pod) && (state == nil || slices.Contains(state.Nodes, pod.Name)):
+		case state == nil && isKnownToServe(pod), state != nil && isReady(pod) && slices.Contains(state.Nodes, pod.Name):
 			names = slices.Delete(names, i, i+1)
 		}
 	}

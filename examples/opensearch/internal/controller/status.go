@@ -17,7 +17,7 @@ func (g *graph) status(s *dependent.Scope, search *v1alpha1.OpenSearch, result w
 	status := v1alpha1.OpenSearchStatus{Conditions: search.Status.Conditions, Dependents: result.List(), Version: search.Status.Version}
 	health := g.Health.Get(s)
 	if status.Health = cmp.Or(health.color, "unknown"); len(health.versions) > 0 {
-		status.Version = slices.MinFunc(health.versions, compareVersions)
+		status.Version = slices.MinFunc(health.allVersions(), compareVersions)
 	}
 
 	sets, _ := g.ManagerNodes.Lookup(s)
@@ -28,7 +28,7 @@ func (g *graph) status(s *dependent.Scope, search *v1alpha1.OpenSearch, result w
 	pods, _ := g.Pods.Lookup(s)
 	done, todo := 0, outdated(sets, pods)
 	for _, pod := range pods {
-		if isReady(pod) && !slices.Contains(todo, pod) {
+		if health.hasJoined(pod) && !slices.Contains(todo, pod) {
 			done++
 		}
 	}

@@ -2,7 +2,9 @@ package controller
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -74,7 +76,7 @@ func (g *graph) restart(s *dependent.Scope, search *v1alpha1.OpenSearch, _ strin
 	// One that only fails its probe may still serve the last copy of a shard.
 	for _, pod := range todo {
 		hasLeft := len(pods) == 1 || state != nil && !slices.Contains(state.Nodes, pod.Name)
-		if slices.Contains(away, pod.Name) && (hasLeft && len(away) == 1 || !isRunning(pod) || g.isStuck(pod)) {
+		if slices.Contains(away, pod.Name) && (hasLeft && len(away) == 1 || !isRunning(pod) || g.isStuck(pod, state)) {
 			return g.replace(s, pod)
 		}
 	}
@@ -92,12 +94,22 @@ func (g *graph) restart(s *dependent.Scope, search *v1alpha1.OpenSearch, _ strin
 		return g.wait(s, "%s is out", away[0])
 	}
 	if len(todo) == 0 && !state.Moving() {
-		return g.confirm(s, search)
+		return g.finishRestart(s, search, api, state)
 	}
 	if err := g.settled(s, state); err != nil {
 		return err
 	}
 	return g.restartNode(s, search, api, next(todo, state))
+}
+
+// finishRestart drops what the new version has archived, or the cluster's users could change no setting.
+func (g *graph) finishRestart(s *dependent.Scope, search *v1alpha1.OpenSearch, api *admin.Client, state *admin.State) error {
+	archived := slices.DeleteFunc(slices.Sorted(maps.Keys(state.Settings)), func(name string) bool { return !strings.HasPrefix(name, admin.Archived) })
+	if len(archived) == 0 {
+		return g.confirm(s, search)
+	}
+	s.Logger().Info("Dropping the settings that this version does not know", "settings", archived)
+	return g.waitAfter(s, api.Set(s.Context(), nil), "archived settings have been dropped")
 }
 
 func (g *graph) restartNode(s *dependent.Scope, search *v1alpha1.OpenSearch, api *admin.Client, pod *corev1.Pod) error {
@@ -187,7 +199,8 @@ func isRunning(pod *corev1.Pod) bool {
 	})
 }
 
-func (g *graph) isStuck(pod *corev1.Pod) bool {
+func (g *graph) isStuck(pod *corev1.Pod, state *admin.State) bool {
 	ready, since := readiness(pod)
-	return !ready && time.Since(since) > g.options.Patience
+	outside := !isKnownToServe(pod) && state != nil && !slices.Contains(state.Nodes, pod.Name)
+	return (!ready || outside) && time.Since(since) > g.options.Patience
 }

@@ -38,12 +38,12 @@ func oldest(pods []*corev1.Pod, search *v1alpha1.OpenSearch) string {
 }
 
 // highestJoined is the key of Upgrade.Joined, which therefore only rises. A version
-// whose pod never came up is not among those seen, so a mistyped one can be reverted.
+// whose node never joined is not among those seen, so a mistyped one can be reverted.
 func (g *graph) highestJoined(s *dependent.Scope, search *v1alpha1.OpenSearch) (string, error) {
 	recorded, err := g.Upgrade.Joined.Progress(search)
-	seen := append([]string{noVersion, recorded.Started}, g.Health.Get(s).versions...)
+	seen := append([]string{noVersion, recorded.Started}, g.Health.Get(s).allVersions()...)
 	for _, pod := range g.Pods.Get(s) {
-		if isReady(pod) {
+		if isKnownToServe(pod) {
 			seen = append(seen, versionOf(pod))
 		}
 	}
