@@ -64,6 +64,9 @@ func Share[V any](r *Run, what string, value V) V {
 	watch := func(original client.Object) client.Object {
 		copied := original.DeepCopyObject().(client.Object)
 		r.audited = append(r.audited, func() string {
+			if reflect.DeepEqual(original, copied) { // far cheaper than finding no path
+				return ""
+			}
 			before, _ := content.Unstructured(original)
 			after, _ := content.Unstructured(copied)
 			if path := content.FirstDifference(before, after); path != "" {

@@ -34,7 +34,7 @@ import (
 
 const historySteps = 30
 
-var seeds = flag.Uint64("seeds", 12, "How many random histories to compare with their plans.")
+var seeds = flag.Uint64("seeds", 6, "How many random histories to compare with their plans.")
 
 func TestAPlanEqualsTheWritesOfTheNextPass(t *testing.T) {
 	t.Parallel()

@@ -217,7 +217,11 @@ func (c *Cluster) Stop() error {
 // await retries check until it succeeds, and reports its last error if it never does.
 func await(ctx context.Context, what string, check func(context.Context) error) error {
 	var last error
-	err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// Ever less often, or on a busy machine the checks would slow down what they wait for.
+	pauses := wait.Backoff{Duration: 25 * time.Millisecond, Factor: 1.3, Steps: 9}
+	err := pauses.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
 		last = check(ctx)
 		return last == nil, nil
 	})

@@ -246,12 +246,14 @@ func TestFault76UndecodableObjectHoldsUpOnlyItsKind(t *testing.T) {
 	f.must(f.patch(odd, `{"level":"high"}`))
 	ref := &dependent.Ref[*App, *gauge]{Name: func(*dependent.Scope, *App) (string, error) { return "theirs", nil }}
 	w := f.build(dependents{"Gauge": ref, "Config": new(versioned("config"))})
-	f.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error {
-		mgr.GetScheme().AddKnownTypeWithName(kind, &gauge{})
-		mgr.GetScheme().AddKnownTypeWithName(kind.GroupVersion().WithKind("WidgetList"), &gaugeList{})
-		metav1.AddToGroupVersion(mgr.GetScheme(), kind.GroupVersion())
-		return w.SetupWithManager(mgr)
-	}})
+	withGauge := func(o manager.Options) manager.Options {
+		o.Scheme = workload.NewScheme()
+		o.Scheme.AddKnownTypeWithName(kind, &gauge{})
+		o.Scheme.AddKnownTypeWithName(kind.GroupVersion().WithKind("WidgetList"), &gaugeList{})
+		metav1.AddToGroupVersion(o.Scheme, kind.GroupVersion())
+		return o
+	}
+	f.StartOperator(harness.Config{Options: withGauge, Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) }})
 	f.create(f.app)
 	f.awaitUnready("Gauge: ", "cannot be listed", "level")
 	f.awaitVersion("a-config", "1")

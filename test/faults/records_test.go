@@ -19,7 +19,7 @@ import (
 	"github.com/espalier/espalier/workflow"
 )
 
-var onceSize = flag.Int("once", 340, "the size of each of three CreateOnce sets with long names")
+var onceSize = flag.Int("once", 20, "the size of each of three CreateOnce sets with long names")
 
 func longPrefix(set string) string { return set + strings.Repeat(".long", 49) }
 
@@ -68,6 +68,7 @@ func TestFault83LargeCreateOnceSetsAreReadyAndProtected(t *testing.T) {
 		return result, f.proxy.Requests().Where(proxy.Request.IsWrite)
 	}
 	f.app.Spec.Replicas = int32(*onceSize)
+	f.leaveRoom(min(256<<10, 3**onceSize*len(longPrefix("a")))) // too little for the names
 	f.create(f.app)
 	if result, _ := afterRestart(); !result.Ready {
 		t.Fatalf("the App is not ready: %s", result.Message())

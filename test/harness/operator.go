@@ -27,6 +27,9 @@ import (
 // Each operator has a logger of its own; this keeps controller-runtime from asking for one.
 func init() { log.SetLogger(logr.Discard()) }
 
+// sharedScheme is slow to make, so all operators have this one. A test that adds a kind must bring its own.
+var sharedScheme = sync.OnceValue(workload.NewScheme)
+
 // Config says how an operator is made, at its start and at each restart.
 type Config struct {
 	// Namespaces limits the cache, so that tests can share a cluster. Empty means all.
@@ -85,7 +88,7 @@ func (o *Operator) Start() {
 	logger := funcr.New(o.record, funcr.Options{Verbosity: 1, LogTimestamp: true, TimestampFormat: "15:04:05.000"})
 	logger = logger.WithSink(passSink{LogSink: logger.GetSink(), count: &o.passes})
 	options := manager.Options{
-		Scheme: workload.NewScheme(), Logger: logger, Metrics: metricsserver.Options{BindAddress: "0"},
+		Scheme: sharedScheme(), Logger: logger, Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true), Logger: logger},
 	}
 	for _, namespace := range o.config.Namespaces {

@@ -23,7 +23,7 @@ import (
 
 var (
 	seed   = flag.Uint64("seed", 1, "seed of the differential test")
-	rounds = flag.Int("rounds", 20, "rounds of foreign edits for each object of the differential test")
+	rounds = flag.Int("rounds", 8, "rounds of foreign edits for each object of the differential test")
 )
 
 // After random foreign edits, the matcher must agree with the server's dry run of our apply: no

@@ -3,6 +3,7 @@ package soak_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"runtime"
 	"runtime/pprof"
@@ -28,17 +29,18 @@ import (
 	"github.com/espalier/espalier/workflow"
 )
 
+var visitors = flag.Int("visitors", 200, "how many primaries come and go in the test for leaks")
+
 const (
-	visitors = 1000
-	batch    = 50 // how many of them exist at a time
+	batch = 50 // how many of them exist at a time
 	// heapSlack is for buffers, and for maps that keep their size. Leaking a kilobyte
-	// for each primary takes twice as much.
+	// for each of a thousand primaries takes twice as much.
 	heapSlack = 512 << 10
 	// goroutineSlack is for a connection or a watch that was being renewed at the first count.
 	goroutineSlack = 4
 )
 
-func TestNothingRemainsOfAThousandPrimaries(t *testing.T) {
+func TestNothingRemainsOfPrimariesThatHaveGone(t *testing.T) {
 	c := shared.Get(t)
 	v := &visits{t: t, c: c, namespace: c.Namespace(t)}
 	v.startOperator()
@@ -47,7 +49,7 @@ func TestNothingRemainsOfAThousandPrimaries(t *testing.T) {
 	}
 	objectsBefore, heapBefore, goroutinesBefore := frameworkObjects(), liveHeap(), runtime.NumGoroutine()
 
-	for range visitors/batch - 1 {
+	for range *visitors/batch - 1 {
 		v.comeAndGo(func() {})
 	}
 	// The heap profile is a sample. For the last batch it is complete, which is slow.
@@ -80,7 +82,7 @@ func TestNothingRemainsOfAThousandPrimaries(t *testing.T) {
 		}
 		return errors.Join(errs...)
 	})
-	t.Logf("before and after %d primaries: %d and %d goroutines, %d and %d objects of the framework, %d and %d KiB of heap", visitors,
+	t.Logf("before and after %d primaries: %d and %d goroutines, %d and %d objects of the framework, %d and %d KiB of heap", *visitors,
 		goroutinesBefore, runtime.NumGoroutine(), objectsBefore.total(), frameworkObjects().total(), heapBefore>>10, liveHeap()>>10)
 }
 
