@@ -13,26 +13,40 @@ import (
 
 var digestField = fieldpath.MakePathOrDie("metadata", "annotations", matcher.DigestAnnotation)
 
-// fieldsOf returns what an entry of managedFields owns. The API server stores none that cannot be read.
-func fieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
+// decodeSet reads fields in the format of managedFields. The API server stores none that cannot be read.
+func decodeSet(fields *metav1.FieldsV1) *fieldpath.Set {
 	set := &fieldpath.Set{}
-	if entry.FieldsV1 == nil || set.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
+	if fields == nil || set.FromJSON(bytes.NewReader(fields.GetRawBytes())) != nil {
 		return &fieldpath.Set{}
 	}
 	return set
 }
 
-// appendEntry adds a copy of an entry that owns just these fields, if there are any.
-func appendEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFieldsEntry, fields *fieldpath.Set) ([]metav1.ManagedFieldsEntry, error) {
-	if fields.Empty() {
-		return entries, nil
+// encodeSet returns nil for an empty set.
+func encodeSet(set *fieldpath.Set) (*metav1.FieldsV1, error) {
+	if set.Empty() {
+		return nil, nil
 	}
-	raw, err := fields.ToJSON()
+	raw, err := set.ToJSON()
 	if err != nil {
+		return nil, err
+	}
+	fields := &metav1.FieldsV1{}
+	fields.SetRawBytes(raw)
+	return fields, nil
+}
+
+// fieldsOf returns what an entry of managedFields owns.
+func fieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set { return decodeSet(entry.FieldsV1) }
+
+// appendEntry adds a copy of an entry that owns just these fields, if there are any.
+func appendEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFieldsEntry, fields *fieldpath.Set) (_ []metav1.ManagedFieldsEntry, err error) {
+	if entry.FieldsV1, err = encodeSet(fields); err != nil {
 		return nil, fmt.Errorf("managedFields of %q: %w", entry.Manager, err)
 	}
-	entry.FieldsV1 = &metav1.FieldsV1{}
-	entry.FieldsV1.SetRawBytes(raw)
+	if entry.FieldsV1 == nil {
+		return entries, nil
+	}
 	return append(entries, entry), nil
 }
 

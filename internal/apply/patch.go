@@ -68,7 +68,7 @@ func ownedIn(obj client.Object, counts func(metav1.ManagedFieldsEntry) bool) *fi
 
 // added returns Added, with those of Pending that have arrived.
 func (p *Patch) added() *fieldpath.Set {
-	return setOf(p.Added).Union(p.stillOurs(setOf(p.Pending)))
+	return decodeSet(p.Added).Union(p.stillOurs(decodeSet(p.Pending)))
 }
 
 func (p *Patch) stillOurs(fields *fieldpath.Set) *fieldpath.Set {
@@ -76,23 +76,11 @@ func (p *Patch) stillOurs(fields *fieldpath.Set) *fieldpath.Set {
 	return filter(fields, func(path fieldpath.Path) bool { return reaches(ours, path) })
 }
 
-func setOf(fields *metav1.FieldsV1) *fieldpath.Set {
-	return fieldsOf(metav1.ManagedFieldsEntry{FieldsV1: fields})
-}
-
 func (p *Patch) setAdded(added, pending *fieldpath.Set) (err error) {
 	if p.Added, err = encodeSet(added); err == nil {
 		p.Pending, err = encodeSet(pending)
 	}
 	return err
-}
-
-func encodeSet(set *fieldpath.Set) (*metav1.FieldsV1, error) {
-	entries, err := appendEntry(nil, metav1.ManagedFieldsEntry{}, set)
-	if len(entries) == 0 {
-		return nil, err
-	}
-	return entries[0].FieldsV1, err
 }
 
 func patchBody(d *matcher.Desired) *unstructured.Unstructured {
@@ -140,7 +128,7 @@ func (p *Patch) Settle() error { return p.setAdded(p.stillOurs(p.added()), &fiel
 
 // Outgrown reports whether Settle would drop anything.
 func (p *Patch) Outgrown() bool {
-	return !p.stillOurs(p.added()).Equals(setOf(p.Added).Union(setOf(p.Pending)))
+	return !p.stillOurs(p.added()).Equals(decodeSet(p.Added).Union(decodeSet(p.Pending)))
 }
 
 // Apply writes the fields, and makes Live the response. Try must come first.
