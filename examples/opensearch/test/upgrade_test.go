@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/scripted"
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/harness"
 )
 
@@ -221,6 +223,28 @@ func (w *world) losePatience() {
 	w.Stop()
 	w.patience = time.Nanosecond
 	w.Start()
+}
+
+func TestAChangeThatIsRevertedBeforeItsRestartLeavesNoPod(t *testing.T) {
+	t.Parallel()
+	w := form(t, "")
+	var applied atomic.Bool
+	allow := w.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		if r.IsWrite() && r.Resource == "statefulsets" {
+			applied.Store(true)
+		} else if r.IsWrite() && r.Resource == "opensearches" && applied.Load() {
+			return errors.New("the restart cannot be recorded")
+		}
+		return nil
+	})
+	w.edit("settings: {a.b: x}, dataNodes: {replicas: 4}")
+	w.awaitProbe("logs-data-3", "2.19.1")
+	w.Stop()
+	w.edit("settings: null")
+	allow()
+	w.Start()
+	w.wantIntact(4, "2.19.1")
+	w.wantGone("data-3")
 }
 
 func TestAFlushThatFailsHoldsNothingUp(t *testing.T) {

@@ -55,15 +55,26 @@ func (g *graph) memberSets(s *dependent.Scope) []*appsv1.StatefulSet {
 	return append([]*appsv1.StatefulSet{g.DataNodes.Get(s)}, g.ManagerNodes.Get(s)...)
 }
 
-func (g *graph) restartKey(s *dependent.Scope, _ *v1alpha1.OpenSearch) (string, error) {
+// restartKey is new whenever there are pods to replace, and stays the same while that lasts.
+func (g *graph) restartKey(s *dependent.Scope, search *v1alpha1.OpenSearch) (string, error) {
 	var revisions []string
-	for _, set := range g.memberSets(s) {
+	sets := g.memberSets(s)
+	for _, set := range sets {
 		if set.Status.ObservedGeneration < set.Generation {
 			return "", dependent.Wait("Kubernetes has not yet seen the change to %s", set.Name)
 		}
 		revisions = append(revisions, set.Status.UpdateRevision)
 	}
-	return g.Upgrade.Version.Get(s) + "/" + dependent.Hash(revisions...), nil
+	key := g.Upgrade.Version.Get(s) + "/" + dependent.Hash(revisions...)
+	last, err := g.Upgrade.Restart.Progress(search)
+	switch {
+	case err != nil || !strings.HasPrefix(last.Started, key):
+		return key, err
+	case !last.Running && len(outdated(sets, g.Pods.Get(s))) > 0:
+		// A template was reverted before its restart began, and pods were made from it meanwhile.
+		return key + "/" + dependent.Hash(last.Started), nil
+	}
+	return last.Started, nil
 }
 
 // restart takes the next step. It remembers nothing, so any successor can take the one after.
