@@ -76,7 +76,10 @@ func (w *work) patchAll() error {
 		writing.end()
 	}
 	if len(state.Targets) > 0 {
-		if err := w.State.SaveDone(state); err != nil {
+		if err := w.State.Save(state); err != nil {
+			for i := range wants {
+				w.item(wants[i].key).matched = 0 // so that the next try records them
+			}
 			return err
 		}
 	}

@@ -56,7 +56,8 @@ func (w *work) pruneTargets() error {
 	if len(state.Targets) == 0 {
 		state.Kind = ""
 	}
-	if err := w.State.SaveDone(state); !errors.Is(err, primary.ErrGone) {
+	// Not SaveDone: a primary that has changed may have been restored, and its targets with it.
+	if err := w.State.Save(state); !errors.Is(err, primary.ErrGone) {
 		errs = append(errs, err)
 	}
 	return report.Summarize(errs)

@@ -98,7 +98,7 @@ func (s *Session) beganBehind() bool {
 }
 
 // refresh reads the primary from the API server. If that differs from what the pass
-// knew, in more than its status, the pass is outdated.
+// knew, in more than its status, the pass is outdated. So it is if etcd has been restored.
 func (s *Session) refresh() error {
 	before := s.Latest()
 	live, err := s.read(before)
@@ -106,7 +106,8 @@ func (s *Session) refresh() error {
 		return err
 	}
 	s.note(live)
-	if after := s.Latest(); after.GetResourceVersion() != before.GetResourceVersion() && !s.same(before, after) {
+	after := s.Latest()
+	if was, is := before.GetResourceVersion(), after.GetResourceVersion(); was != is && (kinds.Newer(was, is) || !s.same(before, after)) {
 		s.outdated.Store(true)
 	}
 	return nil

@@ -126,6 +126,7 @@ func (e *Entry) Load(v any) error {
 func (e *Entry) Save(v any) error { return e.save(v, e.Session.Stopped) }
 
 // SaveDone is Save for what has happened, and so holds even if the primary has changed since.
+// It is not for what a restore of etcd would undo.
 func (e *Entry) SaveDone(v any) error { return e.save(v, func() error { return nil }) }
 
 func (e *Entry) save(v any, stopped func() error) error {

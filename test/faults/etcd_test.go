@@ -5,9 +5,14 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
@@ -105,6 +110,70 @@ func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 			awaitLogin("2")
 			test.assertKept("after a change")
 		})
+	}
+}
+
+// The withdrawal is undone with the rest of etcd, so its record must not reach the restored primary.
+func TestEtcdIsRestoredBetweenAWithdrawalAndItsRecord(t *testing.T) {
+	t.Parallel()
+	c := fragile.Take(t)
+	var fixtures []*fixture
+	var passes []func()
+	for range 2 {
+		f := fixtureOn(t, c)
+		through, err := client.New(f.proxy.Config(), client.Options{Scheme: c.Client.Scheme()})
+		f.must(err)
+		r, err := f.build(dependents{"Note": &dependent.Patch[*App, *corev1.ServiceAccount]{
+			When: whenSet("extra"),
+			Desired: func(*dependent.Scope, *App) ([]runtime.ApplyConfiguration, error) {
+				return []runtime.ApplyConfiguration{corev1ac.ServiceAccount("theirs", "").WithAnnotations(map[string]string{"note": "ours"})}, nil
+			},
+		}}).ForClient(through)
+		f.must(err)
+		pass := func() {
+			if _, err := r.Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(f.app)}); err != nil {
+				t.Error(err)
+			}
+		}
+		f.Create(&corev1.ServiceAccount{ObjectMeta: f.Meta("theirs")}, f.app)
+		pass()
+		fixtures, passes = append(fixtures, f), append(passes, pass)
+	}
+
+	// The first App is restored to before its edit. The second only loses a write that is no input of a pass.
+	fixtures[1].setValue("extra", "")
+	snapshot, err := c.SnapshotEtcd(t.Context())
+	harness.Must(t, err)
+	fixtures[0].setValue("extra", "")
+	fixtures[1].must(fixtures[1].patch(fixtures[1].app, `{"metadata":{"finalizers":["espalier.dev/`+fixtures[1].name+`","example.com/other"]}}`))
+
+	var withdrawn, ended sync.WaitGroup
+	restored := make(chan struct{})
+	for i, f := range fixtures {
+		withdrawn.Add(1)
+		f.once(func(r proxy.Request) bool { return r.IsWrite() && r.Resource == "apps" }, func(func() int) {
+			withdrawn.Done()
+			<-restored
+		})
+		ended.Go(passes[i])
+	}
+	withdrawn.Wait()
+	err = c.RestoreEtcd(t.Context(), snapshot)
+	close(restored)
+	ended.Wait()
+	harness.Must(t, err)
+
+	for i, f := range fixtures {
+		account := &corev1.ServiceAccount{ObjectMeta: f.Meta("theirs")}
+		if read(f, account).Annotations["note"] == "" {
+			t.Fatalf("App %d: the restore has not undone the withdrawal", i)
+		}
+		passes[i]()
+		f.setValue("extra", "")
+		passes[i]()
+		if left := read(f, &corev1.ServiceAccount{ObjectMeta: f.Meta("theirs")}).Annotations; len(left) > 0 {
+			t.Errorf("App %d has left %v on the account", i, left)
+		}
 	}
 }
 
