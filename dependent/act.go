@@ -1,13 +1,16 @@
 package dependent
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -57,14 +60,16 @@ var actions = map[Action]struct {
 // recorded in the pass's result, the log and the metrics. The subject is an ID or a key, and must not be secret.
 //
 // Before a Delete or an Undo the primary is read live, and must still be what the pass ran for.
-// In a dry run the change is only recorded, and Act returns a [Wait].
+// In a dry run the change is only recorded, and Act returns a [Wait]. So it does, with nothing recorded, for
+// a change that must wait for its turn; see [Scope.AwaitTurn].
 func (s *Scope) Act(action Action, subject string, fn func() error) error {
 	inner := s.inner()
-	switch err := inner.MayChange(); {
+	if actions[action].done == "" {
+		return cmp.Or(inner.MayChange(), report.Terminal("it acts with the unknown action %q", action))
+	}
+	switch err := s.admit(action, nil); {
 	case err != nil:
 		return err
-	case actions[action].done == "":
-		return report.Terminal("it acts with the unknown action %q", action)
 	case s.DryRun():
 		s.Record(action, subject)
 		return inner.Unknowable(fmt.Sprintf(actions[action].skipped, action, subject))
@@ -82,6 +87,33 @@ func (s *Scope) Act(action Action, subject string, fn func() error) error {
 	}
 	s.Record(action, subject)
 	return nil
+}
+
+// AwaitTurn returns nil if the dependent may act now, and unless that is a Create, for the rest of the method.
+// If the change must wait for a slot in a rollout, or for its item's turn in an Each, return the error as it is.
+// A Create need not wait, nor an Update that is a repair: the dependent was ready in this process, with the same inputs.
+//
+// [Scope.Act] asks by itself. Call AwaitTurn first if something is stored before
+// the act, or to pass works. That judges the thing as it is, and may be nil: a broken one needs no slot.
+// If it also provides the thing, descendants go on with that. Otherwise their changes wait for this one.
+func (s *Scope) AwaitTurn(action Action, works func() error) error {
+	err := s.admit(action, works)
+	if err == nil && action != Create {
+		s.inner().AdmitRest()
+	}
+	return err
+}
+
+func (s *Scope) admit(action Action, works func() error) error {
+	inner := s.inner()
+	if err := inner.MayChange(); err != nil {
+		return err
+	}
+	if action == Create || actions[action].repairs && inner.Drifted() {
+		return inner.AdmitAtOnce()
+	}
+	_, err := inner.Admit(works)
+	return err
 }
 
 // Record records a change as [Scope.Act] does, for one that has come about in another way.
@@ -103,13 +135,21 @@ func (s *Scope) Finalize() error { return s.inner().Finalize() }
 // then those from before the workflow was renamed. They have no UID, so that a thing that was
 // retained is taken up by a primary of the same name.
 func (s *Scope) Marks() (marks []string) {
-	owner := s.inner().Pass.Primary.Owner
+	owner, name := s.inner().Pass.Primary.Owner, s.inner().Name
+	if each, key, rest, _ := member.Split(name); s.inner().IsMember() {
+		if !plainKey.MatchString(key) {
+			key = "-" + Hash(key)
+		}
+		name = each + "/" + key + "/" + rest[1:]
+	}
 	for _, workflow := range owner.Managers {
 		marks = append(marks, fmt.Sprintf("espalier/%s/%s/%s/%s/%s",
-			workflow, owner.Primary.GroupKind(), owner.Primary.Namespace, owner.Primary.Name, s.inner().Name))
+			workflow, owner.Primary.GroupKind(), owner.Primary.Namespace, owner.Primary.Name, name))
 	}
 	return marks
 }
+
+var plainKey = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
 // Retained reports whether the dependent must be kept. Remove and Prune are then not called,
 // so this is for a kind whose Remove may be called by another.

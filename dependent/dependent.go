@@ -85,6 +85,10 @@ type Options struct {
 	// MaxConcurrentCalls, if set, caps how many primaries run the dependent at once.
 	// The passes of the others go on without it, and come back in turn.
 	MaxConcurrentCalls int
+	// Immediate lets its changes through without a slot in a rollout, and in an Each
+	// without its item's turn. It is for what is harmless, or what others wait for.
+	Immediate bool
+
 	// Wake names primaries for which the dependent should run again now. No other
 	// dependent may receive from the same channel.
 	Wake <-chan client.ObjectKey
@@ -98,7 +102,7 @@ type Site pass.Site
 // Workflow returns the name of the workflow.
 func (s *Site) Workflow() string { return s.inner().Managers()[0] }
 
-// Name returns the name of the dependent, with that of its group in front.
+// Name returns the name of the dependent, with that of its group in front. That of an Each's member has no key in it.
 func (s *Site) Name() string { return s.inner().Name() }
 
 func (s *Site) inner() *pass.Site { return (*pass.Site)(s) }

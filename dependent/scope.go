@@ -91,7 +91,7 @@ func Required[V any, P client.Object](s *Scope, from Dependent[P]) V {
 }
 
 func provided[V any](s *Scope, from any) (name string, _ V, found bool) {
-	name, value, found := s.inner().Read(from)
+	name, value, found := (*pass.Handle)(s).Read(from)
 	typed, fits := value.(V)
 	if value != nil && !fits {
 		s.inner().Interrupt(fmt.Errorf("it reads %s as %T, which is not what that provides", name, typed))

@@ -85,6 +85,7 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 		Exists:      func(s *pass.Scope) (bool, error) { return s.HasObjects(), nil },
 		Prune:       func(s *pass.Scope) error { return set.do(s, objects.Prune, nil) },
 		FindSurplus: func(s *pass.Scope) error { return set.do(s, objects.FindSurplus, nil) },
+		Judge:       func(s *pass.Scope) error { return set.do(s, objects.Judge, nil) },
 	}
 	if set.single != nil || isNamespace {
 		traits.Pruning = engine.AfterSuccessor

@@ -54,16 +54,25 @@ func (state *State[T]) SaveDone() error {
 
 // Confirm comes before going on, other than by [Scope.Act], with work that the state says is under
 // way. If another process may have ended that work since, Confirm reads the primary live.
+// Such work needs no [Scope.AwaitTurn], and the method's later changes ask for none.
 func (state *State[T]) Confirm() error {
 	if err := state.scope.inner().MayChange(); err != nil {
 		return err
 	}
+	if err := state.scope.inner().AdmitAtOnce(); err != nil {
+		return err
+	}
+	state.scope.inner().AdmitRest()
 	return state.scope.inner().Pass.Primary.ConfirmHandover()
 }
 
 // StoredState reads a dependent's state from a primary, for a function that has no [Scope].
-// site is the one that the dependent's Declare was given.
+// site is the one that the dependent's Declare was given. In an Each it gives the
+// state of the item whose function was given that very primary.
 func StoredState[T any](site *Site, from client.Object) (value T, _ error) {
-	err := primary.Stored(from, site.inner().Managers(), site.Name(), &value)
+	name, err := site.inner().EntryOn(from)
+	if err == nil {
+		err = primary.Stored(from, site.inner().Managers(), name, &value)
+	}
 	return value, err
 }

@@ -196,6 +196,9 @@ func (r *taskRun[P]) begin(s *Scope, primary P, key string) error {
 	if r.Value.Running && r.Value.Started == key {
 		return r.Confirm()
 	}
+	if err := s.AwaitTurn(Run, r.atRest); err != nil {
+		return err
+	}
 	if r.jobs != nil && r.Value.Running {
 		if err := r.jobs.Remove(s, primary); err != nil {
 			return err
@@ -207,6 +210,13 @@ func (r *taskRun[P]) begin(s *Scope, primary P, key string) error {
 	r.Value.Started, r.Value.Running = key, true
 	r.Value.Runs++
 	return r.Save()
+}
+
+func (r *taskRun[P]) atRest() error {
+	if r.Value.Running {
+		return Wait("it has not completed for %q", r.Value.Started)
+	}
+	return nil
 }
 
 func (r *taskRun[P]) complete() error {

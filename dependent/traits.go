@@ -1,6 +1,7 @@
 package dependent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,7 +75,7 @@ func DeclareTraits[P client.Object](site *Site, traits Traits[P]) error {
 		})
 	}
 	if traits.RunsOnce {
-		declared.Pruning = engine.AtOnce
+		declared.Pruning, declared.Judge = engine.AtOnce, nil // work that is under way is not broken
 	}
 	if prunes != nil {
 		declared.Prune = func(s *pass.Scope) error {
@@ -104,7 +105,7 @@ func declareParts[P client.Object](site *pass.Site, dependents []Dependent[P], w
 		whole.Pruning = engine.AfterDescendants
 	}
 	for i, d := range dependents {
-		own := pass.NewSite(site.Managers(), site.Name())
+		own := pass.NewSite(site.Managers(), site.Name(), site.Each())
 		declaration, err := d.Declare((*Site)(own))
 		traits, parts, _ := own.Declared()
 		if len(parts) != 1 || !parts[0].Owns || parts[0].Inner || traits.Self != any(d) {
@@ -125,6 +126,10 @@ func declareParts[P client.Object](site *pass.Site, dependents []Dependent[P], w
 		seen, stores, prunes = append(seen, part.Prototype), stores || part.Stores, append(prunes, traits.Prune)
 		whole.Container, whole.Finalizes = whole.Container || traits.Container, whole.Finalizes || traits.Finalizes
 		whole.Pruning = min(whole.Pruning, traits.Pruning)
+		earlier := whole.Judge
+		if whole.Judge = traits.Judge; earlier != nil {
+			whole.Judge = func(s *pass.Scope) error { return cmp.Or(earlier(s), traits.Judge(s)) }
+		}
 	}
 	return prunes, errors.Join(errs...)
 }

@@ -43,12 +43,13 @@ func (b *Builder[P]) Build() (*Workflow[P], error) {
 	n := len(b.entries)
 	w.graph.Nodes, w.vertices = make([]pass.Node, 0, n+1), slices.Grow(w.vertices, n)
 	c := &construction[P]{Builder: *b, w: w, byName: make(map[string]int, n), identities: make(map[any]int, n), byWake: map[<-chan client.ObjectKey]string{}}
-	c.problems = slices.Clone(b.problems)
+	c.problems, c.groups = slices.Clone(b.problems), map[int]Group[P]{}
 	c.applyOptions()
 	for i, e := range b.entries {
 		c.declare(i, e)
 		c.addVertex(e, &w.graph.Nodes[i])
 	}
+	c.checkEaches()
 	c.link()
 	c.addConditions()
 	c.checkStateField()
@@ -90,6 +91,7 @@ type construction[P client.Object] struct {
 	w          *Workflow[P]
 	byName     map[string]int
 	identities map[any]int
+	groups     map[int]Group[P] // by entry
 	byEntry    map[*entry[P]]int
 	byField    map[string]*entry[P]
 	byWake     map[<-chan client.ObjectKey]string
@@ -160,8 +162,15 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 	if len(e.name) > maxNameBytes || !utf8.ValidString(e.name) {
 		c.problem("the name %.40q must be UTF-8 of at most %d bytes", e.name, maxNameBytes)
 	}
+	var each string
+	if around := c.eachAround(e); around != engine.NoGroup {
+		n.Member, each = true, c.entries[around].name
+	}
 	if e.group != nil {
-		n.Role, n.When, n.Hold = engine.Group, untypedCondition(e.group.When), untypedCondition(e.group.Hold)
+		if n.Role, c.groups[i] = engine.Group, *e.group; e.each != nil {
+			c.declareEach(i, e, n)
+		}
+		n.When, n.Hold = untypedCondition(c.groups[i].When), untypedCondition(c.groups[i].Hold)
 		return
 	}
 	if isNil(e.dependent) || reflect.TypeOf(e.dependent).Kind() != reflect.Pointer {
@@ -169,7 +178,7 @@ func (c *construction[P]) declare(i int, e *entry[P]) {
 		return
 	}
 
-	site := pass.NewSite(w.managers(), e.name)
+	site := pass.NewSite(w.managers(), e.name, each)
 	declared, err := safeDeclare(e.dependent, (*dependent.Site)(site))
 	traits, parts, siteErr := site.Declared()
 	for _, err := range flatten([]error{err, siteErr}) {
@@ -210,7 +219,7 @@ func (c *construction[P]) configure(n *pass.Node, declared dependent.Declaration
 		c.problem("%s has a negative Timeout, WaitTimeout or MaxConcurrentCalls", n.Name)
 	}
 	n.Volatile, n.WaitTimeout, n.MaxConcurrentCalls = declared.Volatile, declared.WaitTimeout, declared.MaxConcurrentCalls
-	n.Timeout = cmp.Or(declared.Timeout, n.Timeout)
+	n.Timeout, n.Immediate = cmp.Or(declared.Timeout, n.Timeout), declared.Immediate
 	n.When, n.Hold = untypedCondition(declared.When), untypedCondition(declared.Hold)
 	if retain := declared.Retain; retain != nil {
 		n.Retain = func(primary client.Object) bool { return retain(primary.(P)) }

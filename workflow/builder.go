@@ -23,7 +23,8 @@ type entry[P client.Object] struct {
 	name      string // with its groups' names in front
 	parent    int    // its group's entry, or engine.NoGroup
 	dependent dependent.Dependent[P]
-	group     *Group[P] // set in place of dependent
+	group     *Group[P]  // set in place of dependent
+	each      AnyEach[P] // set beside group
 	edges     []edge[P]
 	field     string // the struct field, if a tag gave another name
 	implicit  bool   // it, or a group around it, is named after a struct field

@@ -27,10 +27,10 @@ const (
 )
 
 // Draw returns a picture of the graph, with the state of each dependent that is among
-// the outcomes. Names and reasons stay text, whatever characters they have.
+// the outcomes, as in [Workflow.GraphFor]. Names and reasons stay text, whatever characters they have.
 func (w *Workflow[P]) Draw(format Format, outcomes ...Outcome) string {
-	d := &drawing{vertices: w.vertices, index: map[string]int{}, members: map[string][]int{}, outcomes: map[string]Outcome{}}
-	for i, v := range w.vertices {
+	d := &drawing{vertices: w.GraphFor(outcomes...), index: map[string]int{}, members: map[string][]int{}, outcomes: map[string]Outcome{}}
+	for i, v := range d.vertices {
 		d.index[v.Name], d.members[v.Parent] = i, append(d.members[v.Parent], i)
 	}
 	for _, o := range outcomes {
@@ -108,10 +108,20 @@ func (d *drawing) state(v Vertex, limit int) string {
 
 // label returns the lines of a vertex's box, escaped and joined.
 func (d *drawing) label(v Vertex, escape func(string) string, lineBreak string) string {
-	if d.isGroup(v) {
-		return escape(tty.Line(v.Name + strings.Replace(strings.TrimPrefix(v.what(), v.Type), ", conditional", " (conditional)", 1)))
-	}
 	const reasonInABox = 80
+	if d.isGroup(v) {
+		label := v.Name
+		if v.Type == "Each" {
+			label += " (each item)"
+		}
+		if v.Conditional {
+			label += " (conditional)"
+		}
+		if o := d.outcomes[v.Name]; o.State != "" && !o.Settled {
+			label += " " + d.state(v, reasonInABox)
+		}
+		return escape(tty.Line(label))
+	}
 	lines := slices.DeleteFunc([]string{v.Name, v.what(), d.state(v, reasonInABox)}, func(line string) bool { return line == "" })
 	for i, line := range lines {
 		lines[i] = escape(tty.Line(line))

@@ -55,18 +55,27 @@ type Cause struct {
 // operator's word from the primary's Ready condition.
 func (w *Workflow[P]) Explain(ctx context.Context, c client.Client, primary P) (Explanation, error) {
 	reader := preview.ReadOnly(c)
-	p, err := w.preview(ctx, cluster.Through(reader, cluster.DryRun), primary)
+	r, err := w.through(cluster.Through(reader, cluster.DryRun), nil)
 	if err != nil {
 		return Explanation{}, err
 	}
-	q := &inquiry{graph: &w.graph, findings: map[string]*finding{}}
+	r.runner.AsReported = true
+	p, err := r.preview(ctx, primary)
+	if err != nil {
+		return Explanation{}, err
+	}
+	q := &inquiry{graph: p.Engine.Graph, declared: w.graph.Nodes, findings: map[string]*finding{}}
 	q.readReport(w.conditions.Ready(p.Primary.Status(primary)), primary.GetGeneration())
-	found, secrets := resultOf(p.Summary()), reader.Secrets(primary)
+	found, secrets := map[string]Outcome{}, reader.Secrets(primary)
+	for _, o := range slices.Backward(resultOf(p.Summary()).Outcomes) {
+		found[o.Name] = o
+	}
 	var all []*finding
-	for i := range w.graph.Nodes {
-		name := w.graph.Nodes[i].Name
+	for _, i := range q.graph.Order() {
+		name := q.graph.At(i).Name
 		_, named := q.reasons[name]
-		if o := found.Of(name); (o.State != "" || named) && q.findings[name] == nil {
+		if o := found[name]; (o.State != "" || named) && q.findings[name] == nil {
+			o.Name = name
 			o.hide(secrets)
 			q.findings[name] = &finding{Outcome: o, node: i, off: p.Engine.Off(i) || p.Primary.Deleting, subjects: subjectsOf(p.Engine.Outcome(i))}
 			all = append(all, q.findings[name])
@@ -91,13 +100,14 @@ func (w *Workflow[P]) Explain(ctx context.Context, c client.Client, primary P) (
 		q.noteOperator(primary, w.conditions.ReadyType(), e.Ready)
 		e.Ready = e.Ready && q.current
 	}
-	e.Notes = slices.Concat(notesOn(p, primary), q.notes, noteUndone(e.Outcomes))
+	e.Notes = slices.Concat(notesOn(p, primary), q.notes, r.noteRollout(ctx, primary), noteUndone(e.Outcomes))
 	return e, nil
 }
 
 // inquiry weighs what a look at the dependents found against the operator's report.
 type inquiry struct {
-	graph    *pass.Graph
+	graph    *engine.Graph
+	declared []pass.Node
 	findings map[string]*finding
 	notes    []string
 
@@ -132,8 +142,8 @@ func subjectsOf(o *report.Outcome) []report.Subject {
 
 func (q *inquiry) readReport(ready map[string]any, generation int64) {
 	var names []string
-	for i := range q.graph.Nodes {
-		if n := &q.graph.Nodes[i]; n.Role != engine.Group {
+	for i := range q.graph.Len() {
+		if n := q.graph.At(i); n.Role != engine.Group && n.Role != engine.Join {
 			names = append(names, n.Name)
 		}
 	}
@@ -156,7 +166,7 @@ func (q *inquiry) weigh(f *finding) {
 	f.weighed = true
 	blocked := f.State == Blocked
 	f.BlockedBy = q.unsettled(f.BlockedBy)
-	outside := len(q.graph.Nodes[f.node].Parts) == 0 && !q.graph.Nodes[f.node].ReadOnly
+	outside := len(q.declared[q.graph.Declared(f.node)].Parts) == 0 && !q.graph.At(f.node).ReadOnly
 	unreadable := f.State == Failed && (outside || apierrors.IsForbidden(f.Err))
 	if unreadable {
 		q.notes = append(q.notes, fmt.Sprintf("%s could not be checked from here: %s", f.Name, f.Reason))
@@ -216,19 +226,23 @@ func (q *inquiry) takeReason(f *finding, reason string) {
 // blockers works out from the edges which neighbours hold a dependent up.
 func (q *inquiry) blockers(f *finding) (names []string) {
 	add := func(node int, blocks func(*finding) bool) {
-		if other := q.findings[q.graph.Nodes[node].Name]; other != nil && other.off == f.off && !slices.Contains(names, other.Name) {
-			if q.weigh(other); !other.Settled && blocks(other) {
-				names = append(names, other.Name)
+		for _, node := range q.graph.Copies(node) {
+			if other := q.findings[q.graph.At(node).Name]; other != nil && other.off == f.off && !slices.Contains(names, other.Name) {
+				if q.weigh(other); !other.Settled && blocks(other) {
+					names = append(names, other.Name)
+				}
 			}
 		}
 	}
 	if f.off {
 		for _, child := range q.graph.Children(f.node) {
-			add(child, func(*finding) bool { return true })
+			if q.graph.At(child).Role != engine.Join {
+				add(child, func(*finding) bool { return true })
+			}
 		}
 		return names
 	}
-	for _, edge := range q.graph.Nodes[f.node].Edges {
+	for _, edge := range q.graph.At(f.node).Edges {
 		// One that waits has been written, as far as can be told from here.
 		add(edge.From, func(from *finding) bool { return !edge.OnlyWritten || from.State == Blocked || from.State == Failed })
 	}

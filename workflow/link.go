@@ -21,13 +21,16 @@ func (c *construction[P]) link() {
 		if c.byEntry[e] = i; c.byField[e.field] == nil {
 			c.byField[e.field] = e
 		}
-		if e.group != nil && len(members[i]) == 0 {
+		if e.group != nil && !slices.ContainsFunc(members[i], func(member int) bool { return member != i }) {
 			c.problem("%s is a group with no dependents", e.name)
 		}
 	}
 
 	linkedBy := map[verb][]int{dependsOn: make([]int, len(nodes)), uses: make([]int, len(nodes)), after: make([]int, len(nodes))}
 	for i, e := range c.entries {
+		if nodes[i].Member && e.group == nil {
+			nodes[i].Edges = append(nodes[i].Edges, engine.Edge{From: c.eachAround(e), OnlyWritten: true})
+		}
 		for _, declared := range e.edges {
 			target, found := c.resolve(e, declared)
 			if !found || linkedBy[declared.verb][target] == i+1 {
@@ -38,7 +41,7 @@ func (c *construction[P]) link() {
 			if declared.verb != after {
 				nodes[i].Needs = append(nodes[i].Needs, target)
 			}
-			edge := engine.Edge{OnlyWritten: declared.verb == uses, MayBeAbsent: declared.verb == after || nodes[target].Role == engine.Group}
+			edge := engine.Edge{OnlyWritten: declared.verb == uses, MayBeAbsent: declared.verb == after || c.entries[target].group != nil}
 			for _, to := range members[i] {
 				nodes[to].Edges = slices.Grow(nodes[to].Edges, len(members[target]))
 				for _, edge.From = range members[target] {
@@ -115,11 +118,11 @@ func (c *construction[P]) reportCycle(cycle []int) {
 	c.problem("its edges form a cycle: %s", strings.Join(names, " -> "))
 }
 
-// members lists the dependents that each entry stands for.
+// members lists the dependents that each entry stands for. An Each is one of its own.
 func (c *construction[P]) members() [][]int {
 	members := make([][]int, len(c.entries))
 	for i, e := range c.entries {
-		for holder := i; e.group == nil && holder != engine.NoGroup; holder = c.entries[holder].parent {
+		for holder := i; (e.group == nil || e.each != nil) && holder != engine.NoGroup; holder = c.entries[holder].parent {
 			members[holder] = append(members[holder], i)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -37,7 +38,7 @@ type DependentStatus struct {
 func (s *DependentStatus) DeepCopyInto(out *DependentStatus) { *out = *s }
 
 // List returns the outcomes for a [Status] hook to put in a field of its own. Of
-// more than 256, it keeps those that matter most.
+// more than 256, it keeps those that matter most. It leaves out the absent members of an Each.
 func (r Result) List() []DependentStatus {
 	outcomes := r.Outcomes
 	if len(outcomes) > maxListed {
@@ -45,9 +46,16 @@ func (r Result) List() []DependentStatus {
 	}
 	var list []DependentStatus
 	for _, o := range outcomes {
-		if o.State != Absent || !strings.HasPrefix(o.Name, retiredPrefix) {
+		// The next pass may not have these.
+		passing := strings.HasPrefix(o.Name, retiredPrefix) || o.Reason == "" && r.inEach(o.Name)
+		if o.State != Absent || !passing {
 			list = append(list, DependentStatus{Name: o.Name, State: o.State, Reason: report.Clip(o.Reason, report.MaxReasonBytes)})
 		}
 	}
 	return list
+}
+
+func (r Result) inEach(name string) bool {
+	each, _, _, is := member.Split(name)
+	return is && r.Of(each).State != ""
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/espalier/espalier/internal/report"
 )
 
-// No metric has a label for the primary, so their number follows the graph alone.
+// No metric has a label for the primary or for an item's key, so their number follows the graph alone.
 var (
 	registry = promauto.With(metrics.Registry)
 
@@ -27,7 +27,7 @@ var (
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 	}, []string{"workflow", "dependent"})
 	dependentStates = registry.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "espalier_dependents", Help: "Primaries whose last pass left a dependent in a state.",
+		Name: "espalier_dependents", Help: "Primaries whose last pass left a dependent in a state. In an Each, each item counts.",
 	}, []string{"workflow", "dependent", "state"})
 	dependentChanges = registry.NewCounterVec(prometheus.CounterOpts{
 		Name: "espalier_dependent_writes_total", Help: "Changes that a dependent made.",
@@ -35,6 +35,9 @@ var (
 	driftRepaired = registry.NewCounterVec(prometheus.CounterOpts{
 		Name: "espalier_drift_repaired_total", Help: "Changes that undid someone else's.",
 	}, []string{"workflow", "dependent"})
+	rolloutStates = registry.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "espalier_rollout_primaries", Help: "Primaries by the reason of their RolloutPending condition.",
+	}, []string{"workflow", "reason"})
 	// A reconciler that returned a dependent's error would lose its RequeueAfter, so
 	// controller-runtime's own count of errors never sees them.
 	dependentErrors = registry.NewCounterVec(prometheus.CounterOpts{
@@ -57,17 +60,19 @@ func newMeter(workflow string) *meter {
 	}
 }
 
-// gauged is one primary's share of espalier_dependents.
+// gauged is one primary's share of the gauges.
 type gauged struct {
-	mu      sync.Mutex
-	states  []report.State // by dependent
-	dropped bool
+	mu       sync.Mutex
+	graph    *engine.Graph
+	states   []report.State // by its node
+	standing report.Rollout
+	dropped  bool
 }
 
-func (m *meter) observe(p *pass.Pass, g *gauged, nodes []pass.Node) {
+func (m *meter) observe(p *pass.Pass, g *gauged) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	result, i := m.ready, 0
+	result, graph := m.ready, p.Engine.Graph
 	var inputHits, matchHits int
 	for node, o := range p.Engine.Outcomes() {
 		switch {
@@ -77,22 +82,43 @@ func (m *meter) observe(p *pass.Pass, g *gauged, nodes []pass.Node) {
 			result = m.waiting
 		}
 		if matchHits += o.MatchHits; o.Ran {
-			m.observeRun(o.Name, o)
+			m.observeRun(declaredName(graph, node), o)
 		} else if o.State != report.Blocked && !p.Released {
 			inputHits++
-		}
-		if nodes[node].Role == engine.Dependent && !g.dropped {
-			if i == len(g.states) {
-				g.states = append(g.states, 0)
-			}
-			m.move(o.Name, g.states[i], o.State)
-			g.states[i] = o.State
-			i++
 		}
 	}
 	result.Inc()
 	m.inputHits.Add(float64(inputHits))
 	m.matchHits.Add(float64(matchHits))
+	if g.dropped {
+		return
+	}
+	if g.graph != graph {
+		m.clear(g)
+		g.graph, g.states = graph, make([]report.State, graph.Len())
+	}
+	for node := range g.states {
+		if state := p.Engine.Outcome(node).State; graph.At(node).Role == engine.Dependent {
+			if state == report.Absent && graph.LacksItem(node) {
+				state = 0 // no pass may follow to take it out
+			}
+			m.move(declaredName(graph, node), g.states[node], state)
+			g.states[node] = state
+		}
+	}
+	m.stand(g, p.Standing())
+}
+
+func declaredName(graph *engine.Graph, node int) string { return graph.At(graph.Declared(node)).Name }
+
+func (m *meter) stand(g *gauged, standing report.Rollout) {
+	if g.standing != standing && g.standing != "" {
+		rolloutStates.WithLabelValues(m.workflow, string(g.standing)).Dec()
+	}
+	if g.standing != standing && standing != "" {
+		rolloutStates.WithLabelValues(m.workflow, string(standing)).Inc()
+	}
+	g.standing = standing
 }
 
 func (m *meter) observeRun(dependent string, o *report.Outcome) {
@@ -117,15 +143,18 @@ func (m *meter) move(dependent string, from, to report.State) {
 	}
 }
 
-// drop takes a primary that is no longer served out of the gauge.
-func (m *meter) drop(g *gauged, nodes []pass.Node) {
+// drop takes a primary that is no longer served out of the gauges.
+func (m *meter) drop(g *gauged) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for i := 0; len(g.states) > 0; i++ {
-		if nodes[i].Role == engine.Dependent {
-			m.move(nodes[i].Name, g.states[0], 0)
-			g.states = g.states[1:]
-		}
-	}
+	m.clear(g)
+	m.stand(g, "")
 	g.dropped = true
+}
+
+func (m *meter) clear(g *gauged) {
+	for node, state := range g.states {
+		m.move(declaredName(g.graph, node), state, 0)
+	}
+	g.graph, g.states = nil, nil
 }

@@ -136,9 +136,19 @@ type SetupOption func(*setup)
 
 type setup struct {
 	schedule any // schedule.Options of some primary type, which is checked
+	rollout  any // RolloutOptions of some primary type, or nil
 	reapply  time.Duration
 	clock    clock.PassiveClock
 	watches  []func(cache.Cache) source.Source
+}
+
+func setupOf(options []SetupOption) (s setup) {
+	for _, option := range options {
+		if option != nil {
+			option(&s)
+		}
+	}
+	return s
 }
 
 // Schedule sets concurrency and pacing. Its Backoff spaces each dependent's polls

@@ -23,15 +23,19 @@ import (
 // It is a pass whose writes are dry runs, so it needs the operator's permissions. It
 // runs no Task, BeforeRemove or status hook, changes no External, and calls only Inspect
 // of a kind of your own. Where that hides what would follow, the outcome is Unknown; what
-// a Blocked dependent would do is unknown too.
+// a Blocked dependent would do is unknown too. It shows the changes that need a slot in a [Rollout] as if the primary had one.
 func (w *Workflow[P]) Plan(ctx context.Context, c client.Client, primary P) (Result, error) {
 	dry := preview.DryRun(c)
-	p, err := w.preview(ctx, cluster.Through(dry, cluster.DryRun), primary)
+	r, err := w.through(cluster.Through(dry, cluster.DryRun), nil)
+	if err != nil {
+		return Result{}, err
+	}
+	p, err := r.preview(ctx, primary)
 	if err != nil {
 		return Result{}, err
 	}
 	result, secrets := resultOf(p.Summary()), dry.Secrets(primary)
-	result.RequeueAfter = 0
+	result.RequeueAfter, result.NeedsSlot = 0, p.Engine.WantsSlot()
 	for n := range result.Outcomes {
 		o := &result.Outcomes[n]
 		o.hide(secrets)
@@ -58,11 +62,9 @@ func (o *Outcome) hide(secrets preview.Secrets) {
 }
 
 // preview runs a pass against a cluster that changes nothing. That is all that makes it a dry run.
-func (w *Workflow[P]) preview(ctx context.Context, c cluster.Cluster, primary P) (*pass.Pass, error) {
-	r, err := w.through(c, nil)
+func (r *Reconciler[P]) preview(ctx context.Context, primary P) (*pass.Pass, error) {
+	w := r.w
 	switch {
-	case err != nil:
-		return nil, err
 	case isNil(primary) || primary.GetName() == "":
 		return nil, w.named(errNameless)
 	case !w.Selects(primary) && primary.GetDeletionTimestamp() == nil:
@@ -75,9 +77,13 @@ func (w *Workflow[P]) preview(ctx context.Context, c cluster.Cluster, primary P)
 	if primary.GetUID() == "" {
 		primary.SetUID("00000000-0000-0000-0000-000000000000") // an owner reference needs one
 	}
-	if annotations := primary.GetAnnotations(); c.Mode() == cluster.Offline {
+	if annotations := primary.GetAnnotations(); r.runner.Primaries.Cluster.Mode() == cluster.Offline {
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, stamp.StatePrefix) })
 		primary.SetAnnotations(annotations)
 	}
-	return r.runner.Run(ctx, &pass.Memory{}, primary, false)
+	p, err := r.runner.Run(ctx, &pass.Memory{}, primary, false)
+	if p != nil {
+		p.Engine.End()
+	}
+	return p, err
 }

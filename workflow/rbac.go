@@ -26,6 +26,11 @@ import (
 // it adopts; list on the kind of a CRD that it owns; list on pods and patch on the primary, to
 // recreate a StatefulSet with a new claim template; and whatever a Role or a binding that it owns grants.
 func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]rbacv1.PolicyRule, error) {
+	return w.RulesWith(scheme, mapper)
+}
+
+// RulesWith is Rules for a workflow that is set up with these options, of which only a [Rollout] adds any.
+func (w *Workflow[P]) RulesWith(scheme *runtime.Scheme, mapper meta.RESTMapper, options ...SetupOption) ([]rbacv1.PolicyRule, error) {
 	var errs []error
 	locate := func(name string, prototype client.Object) (_ schema.GroupResource, namespaced bool) {
 		gvk, err := kinds.Resolve(prototype, scheme)
@@ -45,8 +50,8 @@ func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]r
 	if gvk, _ := kinds.Resolve(w.primary, scheme); primaries.WritesStatus(w.primary, gvk) {
 		needs.add(primary, "/status", "update")
 	}
-	if len(w.retired)+len(w.retiredNames)+len(w.previousFinalizers) > 0 || w.finalizer != nil {
-		needs.add(primary, "", "patch") // for a finalizer that the author has named, or a retired dependent has brought
+	if len(w.retired)+len(w.retiredNames)+len(w.previousFinalizers) > 0 || w.finalizer != nil || setupOf(options).rollout != nil {
+		needs.add(primary, "", "patch") // for a slot, or a finalizer that the author has named or a retired dependent has brought
 	}
 
 	var special []rbacv1.PolicyRule

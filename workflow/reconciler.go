@@ -77,11 +77,8 @@ func (w *Workflow[P]) ForManager(mgr manager.Manager, options ...SetupOption) (*
 }
 
 func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), recorder events.EventRecorder, options []SetupOption) (s setup, err error) {
-	s.schedule = r.schedule
-	for _, option := range options {
-		if option != nil {
-			option(&s)
-		}
+	if s = setupOf(options); s.schedule == nil {
+		s.schedule = r.schedule
 	}
 	var fits bool
 	if r.schedule, fits = s.schedule.(schedule.Options[P]); !fits {
@@ -111,8 +108,13 @@ func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), rec
 		what := map[bool]string{true: "a Status hook", false: "StateInStatus"}[r.w.hook != nil]
 		return s, fmt.Errorf("it has %s, but status is written only on custom kinds that have one, and not on %s", what, kind.GVK.Kind)
 	}
+	if s.rollout != nil {
+		if err := r.initRollout(s.rollout); err != nil {
+			return s, err
+		}
+	}
 	r.meter = newMeter(r.w.name)
-	r.dropped = func(t *tracked) { r.meter.drop(&t.gauged, r.w.graph.Nodes) }
+	r.dropped = func(t *tracked) { r.meter.drop(&t.gauged) }
 	return s, nil
 }
 
@@ -201,7 +203,7 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 		return p, reconcile.Result{}, err
 	}
 	err = errors.Join(err, p.Report(r.w.statusHook()))
-	r.meter.observe(p, &t.gauged, r.w.graph.Nodes)
+	r.meter.observe(p, &t.gauged)
 	if p.Primary.Outdated() {
 		return p, reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 	} else if err != nil {

@@ -38,13 +38,17 @@ func (w *Workflow[P]) Render(ctx context.Context, scheme *runtime.Scheme, mapper
 	if err != nil {
 		return Rendering{}, w.named(err)
 	}
-	p, err := w.preview(ctx, cluster.Through(c, cluster.Offline), primary)
+	r, err := w.through(cluster.Through(c, cluster.Offline), nil)
+	if err != nil {
+		return Rendering{}, err
+	}
+	p, err := r.preview(ctx, primary)
 	if err != nil {
 		return Rendering{}, err
 	}
 	var rendering Rendering
 	for node, o := range p.Engine.Outcomes() {
-		owns := slices.ContainsFunc(w.graph.Nodes[node].Parts, func(part pass.Part) bool { return part.Owns || part.Patches })
+		owns := slices.ContainsFunc(w.graph.Nodes[p.Engine.Declared(node)].Parts, func(part pass.Part) bool { return part.Owns || part.Patches })
 		rendering.Objects = append(rendering.Objects, o.Desired...)
 		if o.Desired == nil && (owns && o.State == report.Waiting || o.State == report.Failed) {
 			rendering.Missing = append(rendering.Missing, outcomeOf(o))

@@ -30,7 +30,7 @@ const (
 	// Absent means that it is switched off and gone, or retained, or that its
 	// optional kind is not served.
 	Absent State = "Absent"
-	// Held means that it was left untouched.
+	// Held means that it was left untouched: by a Hold, or since its change waits for a slot or a turn.
 	Held State = "Held"
 )
 
@@ -78,7 +78,7 @@ func (c Change) subject() string { return report.Subject{Kind: c.Kind, Key: c.Ke
 
 // Outcome is how one dependent ended a pass.
 type Outcome struct {
-	// Name has its groups' names in front.
+	// Name has its groups' names in front, and in an [Each] its item's key, as in "Pools[hot].Nodes".
 	Name string
 	// State is how it ended.
 	State State
@@ -95,6 +95,8 @@ type Outcome struct {
 	TimedOut bool
 	// Unknown is true if [Workflow.Plan] left out a step that decides how it would end.
 	Unknown bool
+	// Pending is true if it has a change that waits: for a slot in a [Rollout], for its item's turn in an [Each], or for an ancestor's.
+	Pending bool
 	// Changes lists what the pass did for the dependent, in order.
 	Changes []Change
 }
@@ -119,12 +121,16 @@ type Result struct {
 	// Paused is true if the annotation or the workflow's [Hold] holds every dependent.
 	// The primary may then be Ready although its spec has not been applied.
 	Paused bool
+	// NeedsSlot is true if changes wait for a slot in a [Rollout], and in a plan if they would have to ask for one.
+	NeedsSlot bool
+	// HasSlot is true if the primary has one.
+	HasSlot bool
 	// Events is set by [Reconciler.Run]. Without a manager they are only listed here.
 	Events []Event
 }
 
 func resultOf(p *report.Pass) Result {
-	result := Result{Ready: p.Ready(), RequeueAfter: p.NextPass, Paused: p.Paused}
+	result := Result{Ready: p.Ready(), RequeueAfter: p.NextPass, Paused: p.Paused, NeedsSlot: p.Rollout.Waits(), HasSlot: p.Rollout.Holds()}
 	for _, o := range p.Outcomes {
 		result.Outcomes = append(result.Outcomes, outcomeOf(o))
 	}
@@ -134,7 +140,7 @@ func resultOf(p *report.Pass) Result {
 func outcomeOf(o *report.Outcome) Outcome {
 	outcome := Outcome{
 		Name: o.Name, State: State(o.State.String()), Reason: o.Reason, Settled: o.Settled(),
-		BlockedBy: o.BlockedBy, Err: o.Failure(), TimedOut: o.Overdue, Unknown: o.Unknown,
+		BlockedBy: o.BlockedBy, Err: o.Failure(), TimedOut: o.Overdue, Unknown: o.Unknown, Pending: o.Pending != 0,
 	}
 	for _, c := range o.Changes {
 		outcome.Changes = append(outcome.Changes, Change{

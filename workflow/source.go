@@ -94,7 +94,10 @@ func (s *wakeSource[P]) Start(ctx context.Context, q queue) error {
 		go s.relay(ctx, name, keys)
 	}
 	s.primaries = source.Kind(eachForItself{s.cache}, s.r.w.primary.DeepCopyObject().(client.Object), schedule.PrimaryHandler(), predicate.Predicate(predicate.Funcs{
-		CreateFunc: func(e event.CreateEvent) bool { return s.concerns(e.Object) },
+		CreateFunc: func(e event.CreateEvent) bool {
+			s.r.seenInRollout(e.Object, true)
+			return s.concerns(e.Object)
+		},
 		UpdateFunc: s.updated,
 		DeleteFunc: func(e event.DeleteEvent) bool {
 			s.r.forget(client.ObjectKeyFromObject(e.Object), e.Object)
@@ -140,6 +143,7 @@ func (s *wakeSource[P]) concerns(primary client.Object) bool {
 func (s *wakeSource[P]) updated(e event.UpdateEvent) bool {
 	old, primary := e.ObjectOld, e.ObjectNew
 	key := client.ObjectKeyFromObject(primary)
+	s.r.seenInRollout(primary, false)
 	t := s.r.lookup(key)
 	if t == nil && s.r.w.Selects(primary.(P)) && s.r.runner.Primaries.LostState(old, primary) {
 		t = s.r.track(key, primary.GetUID()) // before its first pass, or on a standby

@@ -26,7 +26,7 @@ func (c *construction[P]) addConditions() {
 		}
 		g := report.Group{
 			Name: e.name, Members: map[string]bool{},
-			Type: cmp.Or(e.group.Condition, conditions.Prefix+strings.ReplaceAll(e.name, ".", "")+"Ready"),
+			Type: cmp.Or(c.groups[i].Condition, conditions.Prefix+strings.ReplaceAll(e.name, ".", "")+"Ready"),
 		}
 		if taken[g.Type] || !plainName.MatchString(g.Type) {
 			c.problem("%s cannot have the condition %q, which is taken or malformed; set another Condition", e.name, g.Type)

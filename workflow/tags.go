@@ -16,7 +16,7 @@ import (
 
 // FromStruct builds a workflow from the fields of the struct that declaration points
 // to. Each field that is a dependent, or a pointer to one, is added under the field's
-// name. A nested struct of dependents is a [Group]. Other fields are ignored.
+// name. A nested struct of dependents is a [Group], or an [Each] if it embeds one. Other fields are ignored.
 //
 // The tags are dependsOn, uses and after, each a list of names with commas between,
 // and name, which replaces the field's name. Inside a group, a name is looked for
@@ -29,6 +29,9 @@ func FromStruct[P client.Object](name string, declaration any, options ...Option
 	}
 	if _, is := groupOf[P](v.Elem()); is {
 		b.problem("%T embeds a Group, which only a nested struct can", declaration)
+	}
+	if embedsEach(v.Elem().Type()) {
+		b.problem("%T embeds an Each, which only a nested struct can", declaration)
 	}
 	r := &fieldReader[P]{Builder: b, added: map[uintptr]bool{}}
 	r.read(v.Elem(), engine.NoGroup, "", nil)
@@ -70,10 +73,13 @@ func (r *fieldReader[P]) read(v reflect.Value, parent int, prefix string, within
 			t = t.Elem()
 		}
 		switch kind := classify[P](field.Type); {
-		case t == reflect.TypeFor[Group[P]]() && field.Anonymous:
+		case (t == reflect.TypeFor[Group[P]]() || isEach(t) && kind != mistyped) && field.Anonymous:
 			if field.Tag != "" {
 				r.problem("%s has tags, which belong on the field that holds the group's struct", path)
 			}
+		case isEach(t) && kind != mistyped && field.IsExported():
+			r.problem("%s is an Each, which must be embedded in the struct that has its members", path)
+		case isEach(t) && kind != mistyped && field.Type != t: // it is how a group reaches one that is added elsewhere
 		case kind == plain:
 			if slices.ContainsFunc(ourTags[:len(edgeTags)], func(key string) bool { _, has := field.Tag.Lookup(key); return has }) {
 				r.problem("%s has an edge, but a %s is not a dependent", path, field.Type)
@@ -116,11 +122,20 @@ func (r *fieldReader[P]) readField(field reflect.StructField, v reflect.Value, k
 		e.implicit = e.implicit || !stated
 	} else {
 		g, isGroup := groupOf[P](v)
-		if field.Anonymous && !isGroup && len(tags) == 0 {
+		isEach := embedsEach(v.Type())
+		if field.Anonymous && !isGroup && !isEach && len(tags) == 0 {
 			r.read(v, parent, strings.TrimSuffix(path, field.Name), within)
 			return
 		}
-		group := r.addGroup(parent, name, g)
+		var group *GroupBuilder[P]
+		if each := eachOf[P](v); each != nil {
+			group = r.addEach(parent, name, each)
+		} else if group = r.addGroup(parent, name, g); isEach && !field.IsExported() {
+			r.problem("%s is unexported, so it cannot be added; export it", path)
+		}
+		if isGroup && isEach {
+			r.problem("%s embeds both a Group and an Each; an Each has all that a Group has", path)
+		}
 		e = group.node.entry
 		e.implicit = e.implicit || !stated
 		r.read(v, group.index, path+".", within)
@@ -153,6 +168,37 @@ func groupOf[P client.Object](v reflect.Value) (Group[P], bool) {
 		}
 	}
 	return Group[P]{}, false
+}
+
+// isOurs reports whether a type is made from the generic type of that name in this package.
+func isOurs(t reflect.Type, name string) bool {
+	return t.PkgPath() == reflect.TypeFor[Vertex]().PkgPath() && strings.HasPrefix(t.Name(), name+"[")
+}
+
+func isEach(t reflect.Type) bool { return isOurs(t, "Each") }
+
+func embedsEach(t reflect.Type) bool { return eachField(t) != nil }
+
+func eachField(t reflect.Type) (index []int) {
+	for field := range t.Fields() {
+		if field.Anonymous && (isEach(field.Type) || field.Type.Kind() == reflect.Pointer && isEach(field.Type.Elem())) {
+			return field.Index
+		}
+	}
+	return nil
+}
+
+// eachOf returns the Each that a struct embeds, or nil.
+func eachOf[P client.Object](v reflect.Value) AnyEach[P] {
+	if !embedsEach(v.Type()) || !v.CanInterface() {
+		return nil
+	}
+	if embedded := v.FieldByIndex(eachField(v.Type())); embedded.Kind() == reflect.Pointer && embedded.IsNil() {
+		return (*Each[P, struct{}])(nil)
+	}
+	// By its promoted method: reflect withholds the field if it is embedded through an unexported alias.
+	each, _ := v.Addr().Interface().(AnyEach[P])
+	return each
 }
 
 var tagPair = regexp.MustCompile(`^\s*([^\s:"]+):("(?:[^"\\]|\\.)*")`)
@@ -222,12 +268,11 @@ func classify[P client.Object](t reflect.Type) fieldKind {
 	if t.Kind() != reflect.Struct {
 		return plain
 	}
-	group := reflect.TypeFor[Group[P]]()
-	if t.PkgPath() == group.PkgPath() && strings.HasPrefix(t.Name(), "Group[") {
-		if t != group {
-			return mistyped
-		}
+	switch {
+	case t == reflect.TypeFor[Group[P]]() || isEach(t) && reflect.PointerTo(t).Implements(reflect.TypeFor[AnyEach[P]]()):
 		return nested
+	case isOurs(t, "Group") || isEach(t):
+		return mistyped
 	}
 	for field := range t.Fields() {
 		// Pointers are followed one step only: they may lead anywhere, and in circles.

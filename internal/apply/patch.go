@@ -34,7 +34,7 @@ const (
 func PatchManager(workflow, kind string, primary client.ObjectKey, dependent string) string {
 	sum := sha256.Sum256([]byte(strings.Join([]string{workflow, kind, primary.Namespace, primary.Name, dependent}, "/")))
 	name, suffix := patchPrefix+strings.TrimPrefix(primary.String(), "/")+"/"+dependent, "/"+hex.EncodeToString(sum[:6])
-	return name[:min(len(name), metavalidation.FieldManagerMaxLength-len(suffix))] + suffix
+	return strings.ToValidUTF8(name[:min(len(name), metavalidation.FieldManagerMaxLength-len(suffix))], "") + suffix
 }
 
 func (w Writer) isOtherPatch(entry metav1.ManagedFieldsEntry) bool {

@@ -79,6 +79,8 @@ type Store interface {
 	// Owned appends the objects whose record names the slot, in order of namespace
 	// and name. A record is a hint; the caller needs proof before it acts.
 	Owned(into []client.Object, slot Slot) []client.Object
+	// Dependents appends the names that begin with prefix among those for which Owned has something.
+	Dependents(into []string, primary client.ObjectKey, prefix string) []string
 	// Get returns the newest known version of any object, or nil, which is no proof of absence.
 	// With expected set, the object is likely to exist, and a cache's miss is checked.
 	Get(ctx context.Context, key client.ObjectKey, expected bool) (client.Object, error)

@@ -90,14 +90,34 @@ func (x *ownedIndex) get(key client.ObjectKey) (client.Object, bool) {
 func (x *ownedIndex) owned(into []client.Object, slot Slot) []client.Object {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
+	for _, e := range x.from(slot) {
+		if e.slot != slot {
+			break
+		}
+		into = append(into, e.obj)
+	}
+	return into
+}
+
+func (x *ownedIndex) dependents(into []string, primary client.ObjectKey, prefix string) []string {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, e := range x.from(Slot{primary, prefix}) {
+		if !strings.HasPrefix(e.slot.Dependent, prefix) {
+			break
+		}
+		into = append(into, e.slot.Dependent)
+	}
+	return slices.Compact(into)
+}
+
+// from returns a primary's entries, beginning where those of the slot do.
+func (x *ownedIndex) from(slot Slot) []*entry {
 	entries := x.byPrimary[slot.Primary]
 	i, _ := slices.BinarySearchFunc(entries, slot.Dependent, func(e *entry, dependent string) int {
 		return strings.Compare(e.slot.Dependent, dependent)
 	})
-	for ; i < len(entries) && entries[i].slot == slot; i++ {
-		into = append(into, entries[i].obj)
-	}
-	return into
+	return entries[i:]
 }
 
 // observe takes an event from the informer.

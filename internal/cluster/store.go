@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,6 +41,10 @@ func (s *store) Namespaced() bool             { return s.resource.Load().namespa
 
 func (s *store) Owned(into []client.Object, slot Slot) []client.Object {
 	return s.index.owned(into, slot)
+}
+
+func (s *store) Dependents(into []string, primary client.ObjectKey, prefix string) []string {
+	return s.index.dependents(into, primary, prefix)
 }
 
 func (s *store) Read(ctx context.Context, key client.ObjectKey) (client.Object, error) {
@@ -124,19 +127,13 @@ func (s *store) get(ctx context.Context, from client.Reader, key client.ObjectKe
 }
 
 func (s *store) list(ctx context.Context, from client.Reader, options ...client.ListOption) ([]client.Object, error) {
-	listKind := s.kind.GVK.GroupVersion().WithKind(s.kind.GVK.Kind + "List")
-	var list runtime.Object = &unstructured.UnstructuredList{}
-	if _, is := s.kind.Prototype.(*unstructured.Unstructured); !is {
-		var err error
-		if list, err = s.via.Client().Scheme().New(listKind); err != nil {
-			return nil, err
-		}
+	list, err := kinds.NewList(s.kind.Prototype, s.kind.GVK, s.via.Client().Scheme())
+	if err != nil {
+		return nil, err
 	}
-	list.GetObjectKind().SetGroupVersionKind(listKind)
-
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := from.List(ctx, list.(client.ObjectList), append(options, client.UnsafeDisableDeepCopy)...)
+	err = from.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...)
 	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
 		return nil, s.notServed()
 	} else if err != nil {

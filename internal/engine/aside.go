@@ -31,7 +31,7 @@ func (p *Pass) Aside(node int, method Method, ended bool) {
 // Untended reports whether a node may have something that its turn has neither written nor removed.
 func (p *Pass) Untended(node int) bool {
 	s := &p.steps[node]
-	return s.State != report.Absent && (s.mode != converging || !s.Written || s.memo.leftovers)
+	return s.State != report.Absent && (s.mode != converging || !s.Written || s.Pending != 0 || s.memo.leftovers)
 }
 
 // MayExist reports whether the node's last pass has left open whether it exists.

@@ -46,7 +46,7 @@ func Caller(ctx context.Context) string {
 // Repeats says how often to call Desired again, and whom to tell of a path at which it then differs.
 func (r *Run) Repeats() (times int, unstable func(path string)) {
 	audit := r.pass.audit
-	if audit == nil || r.node.Volatile || audit.MayVary[r.Name] {
+	if audit == nil || r.node.Volatile || r.among(audit.MayVary) {
 		return 0, nil
 	}
 	return audit.Repeats, func(path string) {
@@ -105,10 +105,12 @@ func (r *Run) checkAudited(function string) {
 	}
 	r.audited = slices.DeleteFunc(r.audited, func(check func() string) bool {
 		changed := check()
-		if changed != "" && !r.pass.audit.MayChange[r.Name] {
+		if changed != "" && !r.among(r.pass.audit.MayChange) {
 			r.pass.audit.Report(fmt.Sprintf("%s: %s changed %s, which is shared and read-only", r.Name, function, changed))
 		}
 		return changed != ""
 	})
 	r.audited = r.audited[:min(1, len(r.audited))] // later calls get the same primary, and their own values
 }
+
+func (r *Run) among(names map[string]bool) bool { return names[r.pass.nodes[r.node.declared].Name] }

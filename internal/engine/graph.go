@@ -23,6 +23,7 @@ const (
 	Group          // switches and holds its members
 	Retired        // what dependents that have left the code have made of one kind
 	Hook           // the author's status hook; its Hold is that of the whole graph
+	Join           // a member of an Each as it was declared; it stands for all its copies
 )
 
 // NoGroup is the Group of a node that is in none.
@@ -58,6 +59,8 @@ type Methods struct {
 	Prune Method
 	// FindSurplus changes nothing, and says whether Prune would have work after a Converge.
 	FindSurplus Method
+	// Judge changes nothing, and says whether the node's own objects are ready as they are.
+	Judge Method
 	// Exists reports whether there is anything to remove. Nil means that there may be.
 	Exists func(*Run) (bool, error)
 }
@@ -72,8 +75,13 @@ type Node struct {
 	Edges []Edge
 	// Needs lists the dependents and groups that switch this node off with them.
 	Needs []int
-	// Ancestors is indexed by node.
+	// Ancestors is indexed by declared node.
 	Ancestors Bits
+	// Each is set on a dependent that is also the Group of an Each's members.
+	Each *Each
+
+	declared int   // the node itself, or the member that it is a copy of
+	item     *item // set on a copy
 
 	When, Hold func(client.Object) (bool, error)
 	Retain     func(client.Object) bool
@@ -84,8 +92,12 @@ type Node struct {
 	// Container nodes are kept while a dependent below them is retained.
 	Container bool
 	// Opaque is true if Remove may do something although Exists says no.
-	Opaque  bool
-	Pruning Pruning
+	Opaque bool
+	// Stateful is true if it stores something of its own on the primary.
+	Stateful bool
+	// Immediate nodes wait for no slot and no turn.
+	Immediate bool
+	Pruning   Pruning
 
 	Volatile           bool
 	Timeout            time.Duration
@@ -96,6 +108,10 @@ type Node struct {
 // Graph is a validated, immutable set of nodes.
 type Graph struct {
 	nodes            []Node
+	declared         *Graph // with no items; it may be this one
+	eaches           []each
+	places           map[int]place // by declared member
+	order            []int         // in which the nodes are reported
 	byIdentity       map[any]int
 	byName           map[string]int // dependents and groups
 	children         [][]int
@@ -107,13 +123,23 @@ type Graph struct {
 // NewGraph indexes acyclic nodes. identities maps the pointers that authors
 // call Get on to their nodes.
 func NewGraph(nodes []Node, identities map[any]int) *Graph {
-	g := &Graph{
-		nodes: nodes, byIdentity: identities, byName: map[string]int{}, children: make([][]int, len(nodes)), root: NoGroup,
-		forward: walk.NewOrder(len(nodes)), reverse: walk.NewOrder(len(nodes)), firstAnswer: make([]int, len(nodes)+1),
+	g := &Graph{nodes: nodes, byIdentity: identities}
+	for i := range nodes {
+		nodes[i].declared = i
 	}
+	g.declared = g
+	g.findMembers()
+	g.index()
+	return g
+}
+
+func (g *Graph) index() {
+	nodes := g.nodes
+	g.byName, g.children, g.root, g.order = make(map[string]int, len(nodes)), make([][]int, len(nodes)), NoGroup, g.listing()
+	g.forward, g.reverse, g.firstAnswer = walk.NewOrder(len(nodes)), walk.NewOrder(len(nodes)), make([]int, len(nodes)+1)
 	for i := range nodes {
 		switch nodes[i].Role {
-		case Dependent, Group:
+		case Dependent, Group, Join:
 			g.byName[nodes[i].Name] = i
 		case Hook:
 			g.root = i
@@ -130,8 +156,22 @@ func NewGraph(nodes []Node, identities map[any]int) *Graph {
 			g.reverse.Add(i, edge.From)
 		}
 	}
-	return g
 }
+
+// Len counts the nodes.
+func (g *Graph) Len() int { return len(g.nodes) }
+
+// At returns a node, which must not be changed.
+func (g *Graph) At(node int) *Node { return &g.nodes[node] }
+
+// Declared returns the node that this one is a copy of, or else this one.
+func (g *Graph) Declared(node int) int { return g.nodes[node].declared }
+
+// Order lists the nodes as they are reported. The list must not be changed.
+func (g *Graph) Order() []int { return g.order }
+
+// Hook returns the node of the status hook.
+func (g *Graph) Hook() int { return g.root }
 
 // Named finds a dependent or a group.
 func (g *Graph) Named(name string) (node int, found bool) {
@@ -142,8 +182,11 @@ func (g *Graph) Named(name string) (node int, found bool) {
 // Children lists the nodes that have an edge from this one.
 func (g *Graph) Children(node int) []int { return g.children[node] }
 
-// Below reports whether node is a descendant of ancestor.
-func (g *Graph) Below(node, ancestor int) bool { return g.nodes[node].Ancestors.Has(ancestor) }
+// Below reports whether node is a descendant of ancestor. No member is below one of another item of its Each.
+func (g *Graph) Below(node, ancestor int) bool {
+	n, a := &g.nodes[node], &g.nodes[ancestor]
+	return n.Ancestors.Has(a.declared) && (n.item == nil || a.item == nil || n.item == a.item || n.item.each != a.item.each)
+}
 
 // Bits is a set of nodes.
 type Bits []uint64

@@ -30,7 +30,7 @@ func chain(names ...string) *Graph {
 		nodes[i] = Node{Name: name, Group: NoGroup, Timeout: time.Minute}
 		nodes[i].Converge = func(r *Run) error {
 			if name == "reader" && i > 0 {
-				r.Read(names[i-1])
+				r.Read(names[i-1], Choice{})
 			}
 			r.ProvideVersion(name, 1)
 			return nil

@@ -92,7 +92,11 @@ func (j *job) isDue() bool {
 func (s *step) mayRecall() bool {
 	p, m := s.pass, s.memo
 	switch stale := p.memory.stale[s.index]; {
-	case !s.sameInputs() || stale&staleByEvent != 0 || m.unwatched && p.Wake == nil:
+	case !s.sameInputs() || stale&staleByEvent != 0 || !s.stillWaits(m):
+		return false
+	case s.said:
+		return true
+	case m.unwatched && p.Wake == nil:
 		return false
 	case m.Terminal:
 		return true
@@ -126,7 +130,7 @@ func (j *job) executeInTurn(method Method) {
 
 // endTurn gives the turn back once nothing that the job has called is running.
 func (j *job) endTurn(limiter *callLimiter) {
-	if stuck := j.memo.stuck; stuck != nil && stuck != j.run.before.stuck {
+	if stuck := j.memo.stuck; stuck != nil && stuck != j.run.last.stuck {
 		go func() { <-stuck; limiter.giveBack() }()
 	} else {
 		limiter.giveBack()
@@ -137,10 +141,10 @@ func (j *job) endTurn(limiter *callLimiter) {
 func (j *job) execute(method Method) {
 	r := j.prepare()
 	if stale := &j.pass.memory.stale[j.index]; j == &j.pass.steps[j.index].job {
-		r.byEvent, *stale = *stale != 0, 0
+		r.byEvent, *stale = r.byEvent || *stale != 0, 0
 	}
 	j.Ran = true
-	j.memo = &memo{mode: j.mode, primary: j.pass.input.Fingerprint, prune: r.before.prune}
+	j.memo = &memo{mode: j.mode, primary: j.pass.input.Fingerprint, prune: r.last.prune}
 
 	began := time.Now()
 	err := r.recovering(method)
@@ -175,6 +179,9 @@ func (j *job) judge(err error) {
 		m.Reason = report.ReasonOf(err)
 		m.Err = report.Reworded(err, m.Reason)
 	}
+	if r := j.run; r.pending != 0 {
+		j.judgePending(err == nil || wait != nil && wait.Pending)
+	}
 	held := j.mode == holding || j.mode == removing && j.run.Held() && !j.node.ReadOnly
 	if held && m.State != report.Failed && m.State != report.Absent {
 		if m.State = report.Held; m.Reason == "" {
@@ -182,6 +189,17 @@ func (j *job) judge(err error) {
 		} else {
 			m.Reason = "held; " + m.Reason
 		}
+	}
+}
+
+// judgePending is for a run that has been refused a change. works is true if nothing else is wrong.
+func (j *job) judgePending(works bool) {
+	m, r := j.memo, j.run
+	if m.Pending, m.waitsForSlot, m.byEvent = r.pending, r.waitsForSlot, r.byEvent; r.before.mode != idle {
+		m.earlier = r.before
+	}
+	if works {
+		m.State, m.Ready, m.Reason, m.Err = report.Held, true, j.pass.steps[j.index].waitsFor(r.pending), nil
 	}
 }
 
@@ -193,6 +211,9 @@ func (j *job) schedule(err error) {
 		m.inputs = 0
 	}
 
+	if m.Pending != 0 && j.run.last.State == m.State {
+		last = j.run.last
+	}
 	if wait := report.AsWait(err); err != nil && !m.Terminal && (wait == nil || !wait.Watched) {
 		// A run that something else caused does not lengthen the backoff.
 		retry := last.retry

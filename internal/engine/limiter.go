@@ -20,11 +20,12 @@ type callLimiter struct {
 	waiting map[client.ObjectKey]bool // those in line
 }
 
-// limiter returns the limiter of a node that has MaxConcurrentCalls, or nil.
-func (e *Engine) limiter(n *Node) *callLimiter {
+// limiter returns the limiter of a node that has MaxConcurrentCalls, or nil. The copies of a member share one.
+func (p *Pass) limiter(n *Node) *callLimiter {
 	if n.MaxConcurrentCalls == 0 {
 		return nil
 	}
+	e, n := p.Engine, &p.nodes[n.declared]
 	l, exists := e.limiters.Load(n.Name)
 	if !exists {
 		l, _ = e.limiters.LoadOrStore(n.Name, &callLimiter{limit: n.MaxConcurrentCalls, wake: e.Wake, waiting: map[client.ObjectKey]bool{}})

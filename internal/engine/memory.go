@@ -16,6 +16,7 @@ type Memory struct {
 	asides  map[int]*memo // by node
 	answers []answer      // by Graph.firstAnswer
 	asked   uint64        // the inputs that answers hold for
+	lists   []list        // by Each
 
 	mu         sync.Mutex // guards the rest, which the next pass moves into stale
 	staleNames map[string]bool
@@ -42,50 +43,71 @@ type memo struct {
 	version uint64  // changes with what descendants read
 	left    *string // what it has left behind, if anything
 
-	attempts  uint16
-	mode      mode
-	provided  bool // there is a value
-	listed    bool // the run has said whether there are leftovers
-	leftovers bool // there is something to prune
-	polled    bool // it has asked to run again at due
-	unwatched bool // it has read what only an informer would report a change of
+	attempts     uint16
+	mode         mode
+	provided     bool // there is a value
+	listed       bool // the run has said whether there are leftovers
+	leftovers    bool // there is something to prune
+	polled       bool // it has asked to run again at due
+	unwatched    bool // it has read what only an informer would report a change of
+	byEvent      bool // it is Pending, and ran for an input that it cannot see
+	unmet        bool // it is Pending, and its descendants must not change before it has
+	waitsForSlot bool
 
 	retry, due     instant       // the end of the backoff; that or an earlier RecheckAfter
 	since, routine instant       // the start of the waiting; the next routine check
 	stuck          chan struct{} // open while an abandoned call is still running
 	prune          *memo
+	earlier        *memo // the last run that was not Pending, if this one is
 }
 
-// prepare lines the memory up with a graph, and takes in what has been invalidated.
-func (m *Memory) prepare(g *Graph) {
-	if old := m.graph; old != g {
-		memos, stale := make([]*memo, len(g.nodes)), make([]staleness, len(g.nodes))
-		for i, last := range m.memos {
-			if j, kept := g.byName[old.nodes[i].Name]; kept && last != nil {
-				memos[j], stale[j] = last.movedTo(g, j, old), m.stale[i]
-			}
-		}
-		m.graph, m.memos, m.stale, m.asides, m.answers = g, memos, stale, nil, make([]answer, g.firstAnswer[len(g.nodes)])
+// prepare lines the memory up with a declared graph, and takes in what has been invalidated.
+// It returns the graph of the last pass, if that was made from the same.
+func (m *Memory) prepare(g *Graph) *Graph {
+	if m.graph == nil || m.graph.declared != g {
+		m.moveTo(g)
+		m.lists = nil
 	}
-
+	g = m.graph
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.staleAll == 0 && m.staleNames == nil {
-		return
+		return g
 	}
 	for i := range m.stale {
-		if m.stale[i] |= m.staleAll; m.staleNames[g.nodes[i].Name] {
+		if m.stale[i] |= m.staleAll; m.staleNames[g.nodes[i].Name] || m.staleNames[g.nodes[g.nodes[i].declared].Name] {
 			m.stale[i] |= staleByEvent
 		}
 	}
+	for i := 0; i < len(m.lists) && m.staleAll != 0; i++ {
+		m.lists[i].fingerprint = 0
+	}
 	m.staleAll, m.staleNames = 0, nil
 	clear(m.answers)
+	return g
+}
+
+// moveTo keeps the memos of the nodes that another graph has too.
+func (m *Memory) moveTo(g *Graph) {
+	old, memos, stale := m.graph, make([]*memo, len(g.nodes)), make([]staleness, len(g.nodes))
+	for i, last := range m.memos {
+		j, kept := g.byName[old.nodes[i].Name]
+		if old.declared == g.declared && old.nodes[i].item == nil {
+			j, kept = i, true
+		}
+		if kept && last != nil {
+			memos[j], stale[j] = last.movedTo(g, j, old), m.stale[i]
+		}
+	}
+	m.graph, m.memos, m.stale, m.asides, m.answers = g, memos, stale, nil, make([]answer, g.firstAnswer[len(g.nodes)])
 }
 
 // movedTo returns the memo for a node of another graph. It stands only if all that it has read is still there.
 func (m *memo) movedTo(g *Graph, node int, old *Graph) *memo {
 	moved := *m
-	moved.reads = nil
+	if moved.reads = nil; m.earlier != nil {
+		moved.earlier = m.earlier.movedTo(g, node, old)
+	}
 	for _, read := range m.reads {
 		if j, kept := g.byName[old.nodes[read].Name]; kept && g.Below(node, j) {
 			moved.reads = append(moved.reads, int32(j)) //nolint:gosec // a graph has far fewer nodes
@@ -96,7 +118,7 @@ func (m *memo) movedTo(g *Graph, node int, old *Graph) *memo {
 	return &moved
 }
 
-// Invalidate makes the next pass run the named dependent afresh.
+// Invalidate makes the next pass run the named dependent afresh. A member's declared name stands for all its copies.
 func (m *Memory) Invalidate(dependent string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

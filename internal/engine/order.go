@@ -57,7 +57,7 @@ func (p *Pass) planRemovals() *walk.Order {
 			switch from := &p.steps[edge.From]; {
 			case p.steps[i].off && from.off:
 				order.Add(i, edge.From)
-			case p.steps[i].off:
+			case p.steps[i].off || p.hasLeft(from.node):
 			case from.off:
 				order.Add(edge.From, i)
 				order.Add(above(edge.From), i)
@@ -134,6 +134,9 @@ func (v visitor) Try(i int) bool {
 		return true // it only joins edges
 	}
 	s := &v.steps[i]
+	if s.node.Role == Join {
+		s.join()
+	}
 	if s.State != 0 || s.mode == idle {
 		return true
 	}
@@ -169,42 +172,6 @@ func (v visitor) Run(i int) {
 	case s.mode == removing:
 		s.executeInTurn(remove)
 	default:
-		s.executeInTurn(s.node.Converge)
+		s.executeInTurn(converge)
 	}
-}
-
-// block ends the step if its edges do not allow it to start.
-func (s *step) block() bool {
-	p := s.pass
-	dormant := !s.off
-	blockedBy := func(other *step) {
-		s.BlockedBy = append(s.BlockedBy, other.Name)
-		dormant = dormant && (other.dormant || other.State == report.Absent)
-	}
-	if s.off {
-		for _, child := range p.children[s.index] {
-			if below := &p.steps[child]; below.off && below.State != report.Absent {
-				blockedBy(below)
-			}
-		}
-	} else {
-		for _, edge := range s.node.Edges {
-			if from := &p.steps[edge.From]; !edge.allows(from) {
-				blockedBy(from)
-			}
-		}
-	}
-	if s.BlockedBy == nil {
-		return false
-	}
-	s.State, s.Reason, s.dormant = report.Blocked, report.BlockedReason(s.off, s.BlockedBy), dormant
-	s.seen = p.world.Sight(s.index).Hash
-	return true
-}
-
-func (e Edge) allows(from *step) bool {
-	if from.off || from.State == report.Absent {
-		return e.MayBeAbsent && from.State == report.Absent
-	}
-	return from.Ready || e.OnlyWritten && from.Written
 }

@@ -3,7 +3,9 @@ package engine
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -64,10 +66,11 @@ type Input struct {
 	Paused bool
 	// Unordered runs every node that is switched on, as if nothing were blocked or held.
 	Unordered bool
+	Slot      Slot
 }
 
-// Pass is one run of a graph for one primary. After Begin come either Decide, Converge and Prune,
-// or Decide and RemoveAll; then Commit, perhaps RunHook, and End.
+// Pass is one run of a graph for one primary. After Begin, Expand and Decide come either Converge
+// and Prune, which may be repeated, or RemoveAll; then Commit, perhaps RunHook, and End.
 type Pass struct {
 	*Engine
 	*Graph
@@ -83,31 +86,41 @@ type Pass struct {
 	routineWake instant // when only a routine check is
 	deleting    bool
 	preparing   bool
+	restless    bool // a member has asked for a second turn
 	left        []report.Warning
 	surplus     *search // while it prunes
 	unprepared  *job    // the one that has failed in Prepare, if any
+
+	lists        []list         // by Each
+	turns        map[*item]bool // the items that may change in this walk
+	surplusBelow map[int]*step  // by declared member: what must go before its copies that have left
+	wantedSlot   atomic.Bool
 
 	mu       sync.Mutex // guards the rest
 	peeks    map[peek]func() *job
 	peeked   []*job // all of the pass
 	warnings []report.Warning
+	bound    []client.Object // the copies of the primary that stand for items
 }
 
 // step is one node in one pass.
 type step struct {
 	job // its turn in the walk
 	switches
-	dormant   bool  // blocked only by kinds that are not served
-	wantsTurn bool  // for a peek
-	rivals    []int // the dependents that may want what this one removes
+	lasting
+	behind    *step  // the ancestor whose change must come before any of this one's
+	joint     *joint // set for a Join
+	skipped   bool   // it was blocked, although it is reported as held
+	dormant   bool   // blocked only by kinds that are not served
+	wantsTurn bool   // for a peek
+	rivals    []int  // the dependents that may want what this one removes
 	prune     *job
 }
 
 // Begin makes p a pass over the graph.
 func (e *Engine) Begin(ctx context.Context, p *Pass, g *Graph, m *Memory, world World, in Input) {
-	p.Engine, p.Graph, p.ctx, p.memory, p.world, p.input = e, g, ctx, m, world, in
+	p.Engine, p.Graph, p.ctx, p.memory, p.world, p.input = e, m.prepare(g), ctx, m, world, in
 	p.audit, p.began = auditFrom(ctx), p.now()
-	m.prepare(g)
 	p.steps = p.newSteps()
 }
 
@@ -126,6 +139,9 @@ func (p *Pass) Commit() {
 	for i := range p.steps {
 		p.steps[i].commit()
 	}
+	if p.restless {
+		p.WakeAfter(p.Backoff(0))
+	}
 }
 
 func (s *step) commit() {
@@ -135,10 +151,19 @@ func (s *step) commit() {
 		s.prune.end()
 		s.mergePrune()
 	}
-	if r := s.run; r != nil && r.abandoned && (s.memo == nil || s.memo.stuck != r.stuck) {
-		s.memo = &memo{stuck: r.stuck} // its When or Hold hangs
+	if s.State == report.Blocked && s.onlyHeld() {
+		s.State, s.Reason, s.BlockedBy, s.skipped = report.Held, s.waitsFor(report.ForAncestor), nil, true
 	}
+	s.addEarlierWalks()
+	s.keepStuck()
 	p.memory.memos[s.index] = s.memo
+}
+
+// keepStuck remembers a When, a Hold or an Items that hangs.
+func (s *step) keepStuck() {
+	if r := s.run; r != nil && r.abandoned && (s.memo == nil || s.memo.stuck != r.stuck) {
+		s.memo = &memo{stuck: r.stuck}
+	}
 }
 
 // End keeps what peeks have left running, and gives up the places in line that the pass has not asked for.
@@ -151,12 +176,18 @@ func (p *Pass) End() {
 		}
 		p.steps[j.index].wantsTurn = p.steps[j.index].wantsTurn || j.inLine
 	}
-	for i := range p.steps {
+	for i := range slices.Backward(p.nodes) { // copies first, which share their member's place
 		s := &p.steps[i]
+		declared := &p.steps[s.node.declared]
+		declared.wantsTurn = declared.wantsTurn || s.wantsTurn || s.inLine || s.prune != nil && s.prune.inLine
+		if s.node.item != nil {
+			continue
+		}
 		if limiter := p.limiter(s.node); limiter != nil {
-			limiter.keepPlace(p.key(), s.wantsTurn || s.inLine || s.prune != nil && s.prune.inLine)
+			limiter.keepPlace(p.key(), s.wantsTurn)
 		}
 	}
+	p.unbind()
 }
 
 func (p *Pass) key() client.ObjectKey { return client.ObjectKeyFromObject(p.input.Primary) }
@@ -168,10 +199,15 @@ func (p *Pass) Outcome(node int) *report.Outcome { return &p.steps[node].Outcome
 // else has something to report.
 func (p *Pass) Outcomes() iter.Seq2[int, *report.Outcome] {
 	return func(yield func(int, *report.Outcome) bool) {
-		for i := range p.steps {
+		for _, i := range p.order {
 			s := &p.steps[i]
+			if s.node.Role == Group || s.node.Role == Join {
+				continue
+			}
+			// What is said of an item that has gone must not hang on whether this process has seen it go.
+			always := s.node.Role == Dependent && (s.node.item == nil || p.isListed(s.node.item) || s.Reason != "")
 			noteworthy := s.State != 0 && s.State != report.Absent && s.State != report.Ready || len(s.Changes) > 0
-			if (s.node.Role == Dependent || s.node.Role != Group && noteworthy) && !yield(i, &s.Outcome) {
+			if (always || noteworthy) && !yield(i, &s.Outcome) {
 				return
 			}
 		}
@@ -199,7 +235,7 @@ func (p *Pass) Digest() (digest uint64, ran, news bool) {
 	}
 	for i := range p.steps {
 		s := &p.steps[i]
-		digest = content.Mix(digest+s.seen, uint64(s.State)|bit(s.Ready, 8)|bit(s.Overdue, 9)|bit(s.off, 10))
+		digest = content.Mix(digest+s.seen, uint64(s.State)|bit(s.Ready, 8)|bit(s.Overdue, 9)|bit(s.off, 10)|uint64(s.Pending)<<11)
 		if s.Reason != "" {
 			digest = content.HashTexts(digest, s.Reason)
 		}
@@ -221,6 +257,9 @@ func (p *Pass) NextWake() (after time.Duration, routine bool) {
 	}
 	return max(time.Duration(next-p.now()), time.Nanosecond), next != p.wake
 }
+
+// WakeAfter asks for another pass.
+func (p *Pass) WakeAfter(d time.Duration) { p.wake = earlier(p.wake, p.now().add(d)) }
 
 // Again makes a node that has ended wait for another pass, which follows at once.
 func (p *Pass) Again(node int, reason string) {

@@ -11,11 +11,19 @@ import (
 	"github.com/espalier/espalier/internal/report"
 )
 
-// peek is a look at a node out of its turn: at its value, or at whether it has surplus.
+// peek is a look at a node out of its turn: at its value, its surplus or its objects' readiness.
 type peek struct {
 	node    int
-	surplus bool
+	purpose purpose
 }
+
+type purpose uint8
+
+const (
+	forValue purpose = iota
+	forSurplus
+	forReadiness
+)
 
 // look bounds a peek. That keeps to its node's cap, and to the deadline of the function that asks, if one does.
 type look struct {
@@ -31,10 +39,9 @@ func (p *Pass) peek(at peek, bounds look) *job {
 		if p.peeks == nil {
 			p.peeks = map[peek]func() *job{}
 		}
-		j, method := new(job).init(p, at.node, peeking, p.memory.memos[at.node]), p.nodes[at.node].Inspect
-		if j.look = &bounds; at.surplus {
-			method = j.node.FindSurplus
-		}
+		j := new(job).init(p, at.node, peeking, p.memory.memos[at.node])
+		method := [...]Method{forValue: j.node.Inspect, forSurplus: j.node.FindSurplus, forReadiness: j.node.Judge}[at.purpose]
+		j.look = &bounds
 		p.peeks[at] = sync.OnceValue(func() *job {
 			if j.execute(method); j.look.turn != nil {
 				j.endTurn(j.look.turn)

@@ -32,7 +32,9 @@ func (p *Pass) Prune() {
 }
 
 // hasSaid reports whether the step's memo is an answer for this pass.
-func (s *step) hasSaid() bool { return s.State != 0 && s.State != report.Blocked && !s.inLine }
+func (s *step) hasSaid() bool {
+	return s.State != 0 && s.State != report.Blocked && !s.skipped && !s.inLine
+}
 
 // pictureIsFull reports whether every switched-on dependent has said what it wants.
 func (p *Pass) pictureIsFull() bool {
@@ -66,7 +68,7 @@ func (v pruner) Try(i int) bool {
 	}
 	j := s.prune.init(v.Pass, i, pruning, s.memo.prune)
 	s.rivals = v.rivals.switchedOn(v.Pass, i)
-	if !s.Ran && j.sameInputs() && !j.isDue() {
+	if !s.Ran && j.sameInputs() && s.stillWaits(j.memo) && (s.said || !j.isDue()) {
 		j.Verdict = j.memo.Verdict
 		return true
 	}
@@ -101,12 +103,12 @@ func (v pruner) replaced(main *step) bool {
 }
 
 func (s *step) unwritten() bool {
-	return s.mode != converging || !s.Written || !s.Ready && s.node.Pruning == AtOnce
+	return s.mode != converging || !s.Written || s.Pending != 0 || !s.Ready && s.node.Pruning == AtOnce
 }
 
 // mayReferToOld is for a step whose pruning is over. Its own old object may still refer to an ancestor's.
 func (s *step) mayReferToOld() bool {
-	return s.State != report.Absent && (s.unwritten() || s.memo.leftovers && !s.pruned())
+	return s.node.Role != Join && s.State != report.Absent && (s.unwritten() || s.memo.leftovers && !s.pruned())
 }
 
 // search looks among descendants whose pruning is over. It asks each only once, however many ancestors it has.
@@ -167,7 +169,7 @@ func (s *step) mayHaveSurplus() bool {
 		return true // it could not say what it wants
 	}
 	// The surplus above may be what blocks it, so it is asked out of turn.
-	asked := s.pass.peek(peek{node: s.index, surplus: true}, look{})
+	asked := s.pass.peek(peek{s.index, forSurplus}, look{})
 	return !asked.Ready || asked.memo.leftovers
 }
 
@@ -179,8 +181,9 @@ func (s *step) mergePrune() {
 	s.Changes = append(s.Changes, pruned.Changes...)
 	switch {
 	case pruned.State == report.Absent && s.State != 0:
-	case s.State == report.Ready || s.State == 0 || pruned.State == report.Failed && s.State != report.Failed:
+	case s.State == report.Ready || s.State == 0 || s.onlyHeld() && !pruned.Ready || pruned.State == report.Failed && s.State != report.Failed:
 		s.Verdict, s.Overdue = pruned.Verdict, pruned.Overdue
+	case pruned.Ready: // only held
 	default:
 		s.Reason += "; " + pruned.Reason
 	}

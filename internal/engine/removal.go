@@ -13,7 +13,7 @@ const retriesWithoutInput = 2
 func (p *Pass) RemoveAll() bool {
 	p.deleting = true
 	for i := range p.steps {
-		if s := &p.steps[i]; s.node.Remove != nil {
+		if s := &p.steps[i]; s.node.Remove != nil || s.node.Role == Join {
 			s.mode, s.off, s.held = removing, true, false
 		}
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,7 +14,8 @@ import (
 type Run struct {
 	*job
 	guard
-	before  *memo // the last run's; never nil
+	last    *memo // the last run's; never nil
+	before  *memo // the same, less the runs whose change was held back
 	primary client.Object
 	audited []func() string
 
@@ -21,16 +23,23 @@ type Run struct {
 	unsettled bool // its outcome hangs on other nodes, so it cannot be reused
 	missing   bool // something that it read does not exist
 	sawEmpty  bool // something that it read has nothing in it
+
+	pending      report.Pending // the gate that has refused it a change
+	waitsForSlot bool
+	admitted     bool
 }
 
 func (j *job) prepare() *Run {
 	if j.run == nil {
-		j.run = &Run{job: j, before: j.memo, primary: j.pass.input.Primary}
-		if j.memo == nil {
-			j.run.before = &memo{}
+		r := &Run{job: j, last: j.memo}
+		if r.last == nil {
+			r.last = &memo{}
 		}
-		j.run.stuck = j.run.before.stuck
-		j.run.primary = Share(j.run, "the primary", j.run.primary)
+		if r.before = r.last; r.last.Pending != 0 {
+			r.before, r.byEvent = cmp.Or(r.last.earlier, &memo{}), r.last.byEvent
+		}
+		j.run, r.stuck = r, r.last.stuck
+		r.primary = r.primaryFor(j.node)
 	}
 	return j.run
 }
@@ -52,6 +61,8 @@ type Past struct {
 	Ran bool
 	// Removed is true if it found the node gone, for this very primary.
 	Removed bool
+	// Settled is true if it held nothing up.
+	Settled bool
 	// Retries counts the retries that its error has had.
 	Retries int
 }
@@ -60,7 +71,7 @@ type Past struct {
 func (r *Run) Past() Past {
 	last := r.before
 	return Past{
-		Ran: last.mode != idle, Retries: int(last.attempts),
+		Ran: last.mode != idle, Retries: int(last.attempts), Settled: last.Ready || last.State == report.Absent,
 		Removed: last.mode == removing && last.State == report.Absent && last.primary == r.pass.input.Fingerprint,
 	}
 }
@@ -73,6 +84,15 @@ func (r *Run) SameCause() (known, all bool) {
 	return known, known && !r.byEvent && !r.node.Volatile
 }
 
+// Unchanged is the known cause of SameCause, for a run that has yet to read its inputs.
+func (r *Run) Unchanged() bool {
+	if r.before.mode != r.mode {
+		return false
+	}
+	outside, _ := r.hashInputs(r.before.reads)
+	return r.before.outside == outside
+}
+
 // Drifted reports whether the node was ready with the inputs that it has now, so
 // that whatever it must change was changed by someone else.
 func (r *Run) Drifted() bool {
@@ -82,7 +102,7 @@ func (r *Run) Drifted() bool {
 
 // Watched marks a Wait as one that an event will end, unless the node is volatile.
 func (r *Run) Watched(err error) error {
-	if report.AsWait(err) == nil {
+	if wait := report.AsWait(err); wait == nil || wait.Pending {
 		return err
 	}
 	return &report.Wait{Reason: err.Error(), Watched: !r.node.Volatile}

@@ -25,13 +25,17 @@ type answer struct {
 func (p *Pass) Decide() { p.decide(p.steps, p.input.State) }
 
 func (p *Pass) decide(steps []step, state uint64) {
+	p.forgetOldAnswers(state)
+	for i := range steps {
+		steps[i].decide(steps)
+	}
+}
+
+func (p *Pass) forgetOldAnswers(state uint64) {
 	m := p.memory
 	if inputs := content.Mix(p.input.Fingerprint, state); m.asked != inputs {
 		m.asked = inputs
 		clear(m.answers)
-	}
-	for i := range steps {
-		steps[i].decide(steps)
 	}
 }
 
@@ -71,9 +75,12 @@ func (s *step) decide(steps []step) {
 		steps[needed].decide(steps)
 		s.off = s.off || steps[needed].off
 	}
+	// While its list is not known, an item stays as it is.
+	unknown := n.item != nil && p.lists[n.item.each].err != nil && !steps[p.eaches[n.item.each].node].off
+	s.off, s.held = s.off || p.hasLeft(n), s.held || unknown
 	if s.off {
 		s.undecided = nil
-	} else if s.undecided == nil && n.When != nil {
+	} else if s.undecided == nil && n.When != nil && !unknown {
 		on, err := s.ask("When", n.When, &p.memory.answers[p.firstAnswer[s.index]])
 		s.off, s.undecided = !on && err == nil, err
 	}
@@ -132,21 +139,30 @@ func (p *Pass) Frozen(node int) bool {
 // Held reports whether the run's node is held.
 func (r *Run) Held() bool { return r.pass.steps[r.index].held }
 
-// Retained asks whether what the node has made must be kept. stated is false if the
-// code does not say.
+// Retained asks whether what the node has made must be kept. stated is false if the code does not say.
+// Nor does a Retain that goes by an item which it lacks. Then the record on an object decides, and all else stays.
 func (r *Run) Retained() (retained, stated bool, err error) {
-	deciders := r.pass.nodes[r.index : r.index+1]
+	p := r.pass
+	first, end := r.index, r.index+1
 	if r.node.Container {
-		deciders = r.pass.nodes
+		first, end = 0, len(p.nodes)
 	}
-	for i := range deciders {
-		n := &deciders[i]
-		if n.Retain == nil || n != r.node && !n.Ancestors.Has(r.index) {
+	for i := first; i < end; i++ {
+		n := &p.nodes[i]
+		if n.Retain == nil || n != r.node && !p.Below(i, r.index) {
 			continue
 		}
-		retained, err = Call(r, "Retain", func() (bool, error) { return n.Retain(r.Primary()), nil })
+		primary := r.Primary()
+		if n.item != nil {
+			primary = r.primaryFor(n)
+		}
+		retained, err = Call(r, "Retain", func() (bool, error) { return n.Retain(primary), nil })
 		if retained || err != nil {
 			return retained, true, err
+		}
+		if n.item != nil && BindingOf(primary).missed.Load() {
+			unrecorded := r.node.Container || r.node.Opaque || r.node.Stateful
+			return unrecorded, unrecorded, nil
 		}
 	}
 	return false, r.node.Retain != nil, nil

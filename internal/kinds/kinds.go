@@ -144,3 +144,16 @@ func Newer(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return err == nil && order > 0
 }
+
+// NewList returns an empty list for objects like the prototype.
+func NewList(prototype client.Object, gvk schema.GroupVersionKind, scheme *runtime.Scheme) (_ client.ObjectList, err error) {
+	gvk.Kind += "List"
+	var list runtime.Object = &unstructured.UnstructuredList{}
+	if _, untyped := prototype.(*unstructured.Unstructured); !untyped {
+		if list, err = scheme.New(gvk); err != nil {
+			return nil, err
+		}
+	}
+	list.GetObjectKind().SetGroupVersionKind(gvk)
+	return list.(client.ObjectList), nil
+}

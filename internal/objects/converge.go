@@ -71,7 +71,11 @@ func (w *work) noteLeftovers() {
 
 // judge adds readiness to the errors of writing, which are by want.
 func (w *work) judge(wants []want, errs []error) error {
-	written := !slices.ContainsFunc(errs, func(err error) bool { return err != nil })
+	written, pending := true, false
+	for i, key := range w.memory.keys {
+		held := errs[i] != nil && w.item(key).pending
+		written, pending = written && (errs[i] == nil || held), pending || held
+	}
 	podsErr := w.awaitPods(errs)
 	var ready []client.ObjectKey
 	for i, key := range w.memory.keys {
@@ -94,7 +98,7 @@ func (w *work) judge(wants []want, errs []error) error {
 		m.reapplyAt = w.pass.now().Add(w.pass.Reapply()).UnixNano()
 	}
 	if written {
-		w.provide(among(w.own, w.memory.keys), w.expired != nil)
+		w.provide(among(w.own, w.memory.keys), w.expired != nil || pending)
 		w.result.ReapplyAt = time.Unix(0, w.memory.reapplyAt)
 	}
 	return report.Summarize(append(errs, recording...))
@@ -197,4 +201,14 @@ func (w *work) findSurplus() error {
 	}
 	w.noteLeftovers()
 	return err
+}
+
+// judgeOwn says whether the objects that the part has are ready, whatever Desired says.
+func (w *work) judgeOwn() error {
+	for _, obj := range w.own {
+		if err := w.readiness(obj); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -35,6 +35,10 @@ func (w *work) edit(live client.Object, change func(next client.Object) bool) (c
 
 // send is the one way in which an object is written or deleted.
 func (w *work) send(key client.ObjectKey, write func(context.Context) (client.Object, error)) error {
+	if writing := w.pass.writing; w.part.copied && writing != nil {
+		writing <- struct{}{}
+		defer func() { <-writing }()
+	}
 	if err := w.primary.Stopped(); err != nil {
 		return err
 	}

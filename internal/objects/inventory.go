@@ -16,6 +16,7 @@ import (
 
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -34,6 +35,8 @@ type Part struct {
 	Guarded bool
 	// Stores is true if the node's state on the primary, if it has any, is this package's.
 	Stores bool
+	// Member is true in an Each. Only the copies of such a part have objects.
+	Member bool
 }
 
 // Settings is what an inventory needs besides its parts.
@@ -59,14 +62,16 @@ type Inventory struct {
 	firstPart    []int // by node, and one past the last
 	stores       []cluster.Store
 	owned        map[ownerKey]int           // the parts of dependents that own objects
+	members      map[ownerKey]int           // the same, for the declared members of an Each
 	owners       map[schema.GroupKind][]int // their nodes
 	retiredKinds map[schema.GroupKind]bool
 }
 
 type part struct {
 	Part
-	kind  schema.GroupKind
-	store int // -1 if another part has its objects
+	kind   schema.GroupKind
+	store  int // -1 if another part has its objects
+	copied bool
 }
 
 type ownerKey struct {
@@ -78,7 +83,7 @@ type ownerKey struct {
 // cluster. It reports every type that the scheme lacks.
 func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error) {
 	inv := &Inventory{
-		Settings: settings, firstPart: make([]int, nodes+1), owned: map[ownerKey]int{},
+		Settings: settings, firstPart: make([]int, nodes+1), owned: map[ownerKey]int{}, members: map[ownerKey]int{},
 		owners: map[schema.GroupKind][]int{}, retiredKinds: map[schema.GroupKind]bool{},
 	}
 	scheme := inv.Cluster.Client().Scheme()
@@ -90,6 +95,7 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 		gvk, err := kinds.Resolve(declared.Prototype, scheme)
 		p := part{Part: declared, kind: gvk.GroupKind(), store: -1}
 		_, twice := inv.owned[ownerKey{p.Name, p.kind}]
+		_, twiceInEach := inv.members[ownerKey{p.Name, p.kind}]
 		_, retiredAlready := retiredIn[p.kind]
 		switch {
 		case err != nil:
@@ -97,15 +103,17 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 				errs = append(errs, fmt.Errorf("%s: %w", p.Name, err))
 			}
 			unknown[err.Error()] = true
-		case p.Owns && !p.Retired && twice:
+		case p.Owns && !p.Retired && (twice || twiceInEach):
 			errs = append(errs, fmt.Errorf("%s has two parts of the kind %s", p.Name, gvk.Kind))
 		case !p.Retired || !retiredAlready: // or else it is the same kind in another Go type
 			p.store = storeFor(&wanted, cluster.Kind{GVK: gvk, Prototype: p.Prototype, Source: p.Source})
 		}
 		if p.store >= 0 && p.Retired {
 			retiredIn[p.kind] = p.store
+		} else if p.store >= 0 && p.Owns && p.Member {
+			inv.members[ownerKey{p.Name, p.kind}] = i
 		} else if p.store >= 0 && p.Owns {
-			inv.owned[ownerKey{p.Name, p.kind}], inv.owners[p.kind] = i, append(inv.owners[p.kind], p.Node)
+			inv.addOwner(i, p)
 		}
 		if store := p.store; store >= 0 && p.Owns {
 			wanted[store].Locate = func(obj client.Object) (cluster.Slot, bool) {
@@ -132,6 +140,10 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 	return inv, nil
 }
 
+func (inv *Inventory) addOwner(i int, p part) {
+	inv.owned[ownerKey{p.Name, p.kind}], inv.owners[p.kind] = i, append(inv.owners[p.kind], p.Node)
+}
+
 // storeFor finds a kind among the wanted ones, or adds it.
 func storeFor(wanted *[]cluster.Kind, kind cluster.Kind) int {
 	i := slices.IndexFunc(*wanted, func(other cluster.Kind) bool {
@@ -149,9 +161,16 @@ func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, sto
 	if !recorded || !slices.Contains(inv.Managers, record.Workflow) || record.Primary.GroupKind() != inv.PrimaryKind {
 		return cluster.Slot{}, recorded
 	}
-	switch i, known := inv.owned[ownerKey{record.Dependent, gvk.GroupKind()}]; {
+	i, known := inv.owned[ownerKey{record.Dependent, gvk.GroupKind()}]
+	name := record.Dependent
+	if declared := member.Declared(name); !known && declared != name {
+		i, known = inv.members[ownerKey{declared, gvk.GroupKind()}]
+	} else if known {
+		name = inv.parts[i].Name // one string for all primaries
+	}
+	switch {
 	case known && inv.parts[i].store == store:
-		return cluster.Slot{Primary: record.Primary.Key(), Dependent: inv.parts[i].Name}, true
+		return cluster.Slot{Primary: record.Primary.Key(), Dependent: name}, true
 	case !known && holdsRetired:
 		return cluster.Slot{Primary: record.Primary.Key()}, true
 	}
@@ -177,7 +196,9 @@ func (inv *Inventory) Rivals(node int) (rivals []int) {
 
 // IsRetired reports whether the author has given up a dependent, or its group, by name.
 func (inv *Inventory) IsRetired(dependent string) bool {
-	return slices.ContainsFunc(inv.RetiredNames, func(name string) bool { return strings.HasPrefix(dependent+".", name+".") })
+	return slices.ContainsFunc(inv.RetiredNames, func(name string) bool {
+		return strings.HasPrefix(dependent+".", name+".") || strings.HasPrefix(member.Declared(dependent)+".", name+".")
+	})
 }
 
 // Forget drops what the stores keep for a primary that has gone.

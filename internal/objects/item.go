@@ -9,11 +9,12 @@ import (
 	"github.com/espalier/espalier/matcher"
 )
 
-// item is what is known of one object. All but the first three last to the next pass.
+// item is what is known of one object. All but the first four last to the next pass.
 type item struct {
 	ours    bool // it is among the part's own objects, and may be written
 	proven  bool // it may be deleted too
 	written bool // it is what this run wants
+	pending bool // it would be, but its change is held back
 
 	ready    bool // the version seen passes the default readiness
 	foreign  bool
@@ -40,7 +41,8 @@ type items struct {
 func recall(last partMemory) items {
 	all := items{keys: last.keys[:len(last.items)], remembered: slices.Clone(last.items)}
 	for i := range all.remembered {
-		all.remembered[i].ours, all.remembered[i].written = false, false
+		it := &all.remembered[i]
+		it.ours, it.written, it.pending = false, false, false
 	}
 	return all
 }

@@ -84,10 +84,7 @@ func (r *round) stop() {
 	if r.inARow, r.slows, r.stops, r.skip = 0, 0, r.stops+1, skip; !stoppedBefore {
 		r.stops++
 	}
-	if m.stops == nil {
-		m.stops = map[roundKey]int{}
-	}
-	m.stops[key] = r.past
+	m.stops = with(m.stops, key, r.past)
 }
 
 // end forgets an earlier stop if there has been none now.

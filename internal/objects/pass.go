@@ -19,10 +19,11 @@ import (
 
 // Memory is what one pass over a primary's objects leaves for the next.
 type Memory struct {
-	mu      sync.Mutex              // an abandoned function may use it while a later pass does
-	parts   []*partMemory           // nil for one that has had no work, as retired ones seldom have
-	secrets map[int][]client.Object // those that each part last saw, of the ones it only watches
-	stops   map[roundKey]int        // how far past its first stop each round got
+	mu        sync.Mutex              // an abandoned function may use it while a later pass does
+	inventory *Inventory              // that the rest goes by
+	parts     []*partMemory           // nil for one that has had no work, as retired ones seldom have
+	secrets   map[int][]client.Object // those that each part last saw, of the ones it only watches
+	stops     map[roundKey]int        // how far past its first stop each round got
 }
 
 // partMemory is a part's last work. Its slices are replaced, and never changed.
@@ -49,9 +50,10 @@ type Pass struct {
 	ctx       context.Context
 	primary   *primary.Session
 	peers     Peers
-	views     []view     // by part
-	storeErrs []error    // by store; nil if all are fine
-	recording sync.Mutex // the histories share the room on the primary
+	views     []view        // by part
+	storeErrs []error       // by store; nil if all are fine
+	writing   chan struct{} // has a token for each request of a copy that is under way
+	recording sync.Mutex    // the histories share the room on the primary
 
 	mu           *sync.Mutex // the memory's, which guards the rest too
 	memory       *Memory
@@ -73,10 +75,17 @@ type view struct {
 // Begin makes p a pass over the objects of the session's primary.
 func (inv *Inventory) Begin(ctx context.Context, p *Pass, m *Memory, session *primary.Session, peers Peers) {
 	if m.parts == nil {
-		m.parts = make([]*partMemory, len(inv.parts))
+		m.inventory, m.parts = inv, make([]*partMemory, len(inv.parts))
 	}
 	p.mu = &m.mu
-	p.Inventory, p.ctx, p.primary, p.peers, p.memory, p.views = inv, ctx, session, peers, m, make([]view, len(inv.parts))
+	p.ctx, p.primary, p.peers, p.memory = ctx, session, peers, m
+	p.use(m.inventory)
+}
+
+func (p *Pass) use(inv *Inventory) {
+	if p.Inventory, p.views = inv, make([]view, len(inv.parts)); len(inv.members) > 0 {
+		p.writing = make(chan struct{}, mostWrites)
+	}
 }
 
 // Sync readies the stores. With load set it lists the primary's objects live, whatever a cache has.

@@ -213,6 +213,12 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		return nil, terminating(t.found)
 	}
 
+	if it.uid != hashUID(p.Live) || it.settled != t.fingerprint() { // only this process can tell drift from a change
+		if admitted, err := w.Gate.Admit(func() error { return w.readyTarget(t.found) }); !admitted {
+			it.pending = true
+			return nil, err
+		}
+	}
 	why := w.causeOfPatch(t, p)
 	if err := w.avoidFight(t.key, why); err != nil {
 		return nil, err
@@ -277,10 +283,12 @@ func (w *work) judgeTargets(wants []want, errs []error) error {
 		if errs[i] == nil && t.found == nil {
 			errs[i] = w.about(t.key, w.missingTarget())
 		}
-		if written = written && errs[i] == nil; errs[i] == nil && t.found != nil {
+		if errs[i] != nil && w.item(t.key).pending {
 			targets = append(targets, t.found)
-			if errs[i] = w.backOff(w.item(t.key).fight); errs[i] == nil && w.Ready != nil {
-				errs[i] = w.Ready(t.found)
+		} else if written = written && errs[i] == nil; errs[i] == nil && t.found != nil {
+			targets = append(targets, t.found)
+			if errs[i] = w.backOff(w.item(t.key).fight); errs[i] == nil {
+				errs[i] = w.readyTarget(t.found)
 			}
 			errs[i] = w.about(t.key, errs[i])
 		}
@@ -289,6 +297,13 @@ func (w *work) judgeTargets(wants []want, errs []error) error {
 		w.provide(targets, true)
 	}
 	return report.Summarize(errs)
+}
+
+func (w *work) readyTarget(target client.Object) error {
+	if w.Ready == nil {
+		return nil
+	}
+	return w.Ready(target)
 }
 
 func (w *work) missingTarget() error {

@@ -110,6 +110,11 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 	if wanted, err := w.wantedElsewhere(key); wanted || err != nil {
 		return err
 	}
+	if w.item(key).former == nil { // a replacement has been admitted as a change
+		if admitted, err := w.Gate.Admit(nil); !admitted {
+			return err
+		}
+	}
 	if w.BeforeRemove != nil {
 		if err := w.BeforeRemove(obj); err != nil {
 			return err

@@ -43,6 +43,8 @@ type Request struct {
 	// Rivals lists the nodes that may want what is removed.
 	Rivals []int
 
+	Gate Gate
+
 	// Desired is given the objects that it may build on.
 	Desired  func(current []client.Object) (Desire, error)
 	Retained func() (retained, stated bool, err error)
@@ -52,6 +54,14 @@ type Request struct {
 	// Repeats is how often Desired is called again, and Unstable what is told if it differs.
 	Repeats  int
 	Unstable func(path string)
+}
+
+// Gate says whether a change may be made now. If not, its error stands for the object.
+type Gate interface {
+	// Admit is for a change of what is desired, and for a removal. works judges the object as it is, and may be nil.
+	Admit(works func() error) (admitted bool, _ error)
+	// AdmitAtOnce is for a creation.
+	AdmitAtOnce() error
 }
 
 // Desire is one answer of the author's.
@@ -101,6 +111,7 @@ var (
 	Converge    = Operation{(*work).convergeAll}
 	Inspect     = Operation{(*work).inspect}
 	FindSurplus = Operation{(*work).findSurplus}
+	Judge       = Operation{(*work).judgeOwn}
 	Prune       = Operation{(*work).prune}
 	Remove      = Operation{(*work).removeAll}
 	Protect     = Operation{(*work).protectAll}

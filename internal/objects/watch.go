@@ -29,10 +29,8 @@ func (p *Pass) noteWatched(part int, objects []client.Object) {
 	defer p.noteIndexed(objects...)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.memory.secrets == nil {
-		p.memory.secrets = map[int][]client.Object{}
-	}
-	p.secrets, p.memory.secrets[part] = append(p.secrets, p.memory.secrets[part]...), objects
+	p.secrets = append(p.secrets, p.memory.secrets[part]...)
+	p.memory.secrets = with(p.memory.secrets, part, objects)
 }
 
 // Unwatch ends what Select began.

@@ -35,6 +35,9 @@ func (w *work) pruneTargets() error {
 	if err != nil || w.memory.namedFor != w.primary.Fingerprint || len(w.unwantedTargets(state)) == 0 {
 		return err
 	}
+	if admitted, err := w.Gate.Admit(nil); !admitted {
+		return err
+	}
 	if err := w.BeforeRemove(nil); err != nil {
 		return err
 	}

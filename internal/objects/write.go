@@ -6,10 +6,10 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/apply"
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/report"
-
-	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
 )
@@ -136,6 +136,11 @@ func (w *work) create(t *want) error {
 	if err := w.claim(t.key, ""); err != nil {
 		return err
 	}
+	if err := w.Gate.AdmitAtOnce(); err != nil && it.uid != 0 {
+		return report.WaitForEvent("it does not exist, and %v", err)
+	} else if err != nil {
+		return err
+	}
 	var why cause
 	replaces := it.former != nil // and so has been counted as a write already
 	switch {
@@ -203,6 +208,13 @@ func (w *work) update(t *want, live client.Object) error {
 		return nil
 	}
 
+	changed := verdict.Changed && it.settled != t.fingerprint() // someone may have removed the digest
+	if changed || writer.NeedsTakeover(live) {
+		if admitted, err := w.Gate.Admit(func() error { return w.readiness(live) }); !admitted {
+			w.holdBack(t)
+			return err
+		}
+	}
 	why := w.causeOf(verdict, it, live)
 	if err := w.avoidFight(t.key, why); err != nil {
 		return err
@@ -214,7 +226,7 @@ func (w *work) update(t *want, live client.Object) error {
 		return writer.Update(ctx, t.desired, live, apply.UpdateOptions{
 			Sole: !it.proven && live.GetUID() != "" && w.pass.Cluster.Mode().Writes(),
 			Lock: !it.proven || w.desire.ReadCurrent || w.collected(t.key), Recreate: w.Recreate && it.proven,
-			Changed: verdict.Changed && it.settled != t.fingerprint(), // someone may have removed the digest
+			Changed: changed,
 		})
 	})
 	if written != nil && written.GetResourceVersion() != live.GetResourceVersion() {
@@ -231,6 +243,15 @@ func (w *work) update(t *want, live client.Object) error {
 		})
 	}
 	return err
+}
+
+// holdBack leaves an object as it is. Descendants read that.
+func (w *work) holdBack(t *want) {
+	it := w.item(t.key)
+	if it.pending, it.ready = true, false; t.found != nil { // its record does not lead here yet
+		it.foreign, w.result.Unwatched = true, true
+		w.obstacles = append(w.obstacles, cluster.Target{Namespace: t.key.Namespace, Name: t.key.Name})
+	}
 }
 
 // takenOver goes by our marks where a cache has stripped the managedFields.

@@ -27,7 +27,7 @@ func (n *Node) Bind(traits Traits, inner, outer *Methods) {
 	}
 
 	n.Converge, n.Inspect, n.Remove = methods.Converge.bound(), methods.Inspect.bound(), onceSure(methods.Remove).bound()
-	n.Prune, n.FindSurplus = traits.Prune.bound(), traits.FindSurplus.bound()
+	n.Prune, n.FindSurplus, n.Judge = traits.Prune.bound(), traits.FindSurplus.bound(), traits.Judge.bound()
 	if exists != nil {
 		n.Exists = func(r *engine.Run) (bool, error) { return exists(scopeOf(r)) }
 	}
@@ -123,6 +123,9 @@ func guard(kind Methods) (guarded Methods, exists func(*Scope) (bool, error)) {
 		return inspect(s)
 	}
 	guarded.Converge = func(s *Scope) error {
+		if err := awaitTurn(s, guarded.Inspect); err != nil {
+			return err
+		}
 		if s.Mode().Writes() {
 			return s.Change("Converge", func() error { return kind.Converge(s) })
 		}
@@ -130,23 +133,56 @@ func guard(kind Methods) (guarded Methods, exists func(*Scope) (bool, error)) {
 		s.Unknown = err != nil
 		return err
 	}
-	guarded.Remove = func(s *Scope) error {
-		s.unwatch()
-		if retained, _, err := s.Retained(); retained || err != nil {
-			return err
-		}
-		if !s.Mode().Writes() {
-			return s.Unknowable("only its Remove can tell whether it has gone")
-		}
-		return guardedRemove(s, kind.Remove)
-	}
-	return guarded, func(s *Scope) (bool, error) {
+	exists = func(s *Scope) (bool, error) {
 		err := guarded.Inspect(s)
 		if report.AsWait(err) != nil {
 			return s.Provided(), nil
 		}
 		return err == nil, err
 	}
+	guarded.Remove = func(s *Scope) error {
+		s.unwatch()
+		if retained, _, err := s.Retained(); retained || err != nil {
+			return err
+		}
+		if s.Gated() && !s.Past().Removed && mayExist(s, exists) {
+			if admitted, err := s.Admit(nil); !admitted {
+				return err
+			}
+		}
+		if !s.Mode().Writes() {
+			return s.Unknowable("only its Remove can tell whether it has gone")
+		}
+		return guardedRemove(s, kind.Remove)
+	}
+	return guarded, exists
+}
+
+// awaitTurn comes before the Converge of a plain kind, which does not say what it would change. As in a plan, that is
+// taken to be nothing if Inspect finds it ready. A run for the same inputs as the last is a repair, or goes on with a change.
+func awaitTurn(s *Scope, inspect Method) error {
+	if !s.Gated() || s.Unchanged() {
+		return nil
+	}
+	found := inspect(s)
+	var err error
+	switch {
+	case found == nil:
+	case report.AsWait(found) != nil && !s.Provided():
+		err = s.AdmitAtOnce()
+	default:
+		// Inspect cannot tell an outdated thing from a broken one, but the last word on it can.
+		_, err = s.Admit(func() error {
+			if past := s.Past(); past.Settled || !past.Ran && !s.Pass.showedUnsettled(s.Name) {
+				return nil
+			}
+			return found
+		})
+	}
+	if err == nil {
+		s.Retract()
+	}
+	return err
 }
 
 // guardWrapper is guard for a kind that has another inside. Any method may be

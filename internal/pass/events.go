@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/espalier/espalier/internal/content"
-	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -42,20 +41,26 @@ func (s *Scope) Event(eventType, reason, note string) {
 // Nothing is known of the last run before a restart, so a first pass that writes nothing says nothing.
 func (p *Pass) sendEvents(first bool) {
 	m := p.memory
-	ran := func(_ uint64, node int) bool { return p.Engine.Outcome(node).Ran }
+	ran := func(_ uint64, name string) bool {
+		node, known := p.Engine.Named(name)
+		if name == p.Engine.At(p.Engine.Hook()).Name && !known {
+			node, known = p.Engine.Hook(), true
+		}
+		return !known || p.Engine.Outcome(node).Ran
+	}
 	if p.asked.list == nil {
 		maps.DeleteFunc(m.said, ran)
 		return
 	}
 	changed := p.changed()
 	quiet := first && !changed && p.Primary.Latest() == p.Primary.First()
-	now := map[uint64]int{}
+	now := map[uint64]string{}
 	for _, e := range p.asked.list {
 		hash := content.HashTexts(0, e.Dependent, e.Type, e.Reason, e.Note)
 		_, twice := now[hash]
 		_, before := m.said[hash]
-		acted := len(p.Engine.Outcome(e.node).Changes) > 0 || changed && p.runner.graph.Nodes[e.node].Role == engine.Hook
-		if now[hash] = e.node; !quiet && !twice && (acted || !before) {
+		acted := len(p.Engine.Outcome(e.node).Changes) > 0 || changed && e.node == p.Engine.Hook()
+		if now[hash] = e.Dependent; !quiet && !twice && (acted || !before) {
 			e.Reason, e.Note = report.Clip(p.Objects.Hide(e.Reason), report.MaxEventReasonBytes), p.Objects.Hide(e.Note)
 			p.runner.Announcer.Send(p.Primary.Latest(), e.Event)
 			p.Sent = append(p.Sent, e.Event)

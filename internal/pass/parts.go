@@ -21,7 +21,7 @@ type Functions struct {
 	InitialOnly         func(primary client.Object) []string
 }
 
-// wantedObjects is the value of a dependent whose objects are in the view of that part. A memo keeps no copy of them.
+// wantedObjects is the value of a dependent whose objects are in the view of its part of that number. A memo keeps no copy of them.
 type wantedObjects int
 
 // Part finds the node's part for which is says yes.
@@ -55,7 +55,7 @@ func (s *Scope) Do(op objects.Operation, part int, writer any, fns *Functions) e
 	}
 	req := &objects.Request{
 		Part: part, Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), Retries: s.Past().Retries,
-		Rivals: s.Rivals(), Retained: s.Retained, Optional: s.Ask("Optional", fns.Optional),
+		Rivals: s.Rivals(), Gate: s.Run, Retained: s.Retained, Optional: s.Ask("Optional", fns.Optional),
 		Desired:      func(current []client.Object) (objects.Desire, error) { return s.desire(fns, current) },
 		BeforeRemove: func(obj client.Object) error { return s.beforeRemove(fns, obj) },
 	}
@@ -200,6 +200,7 @@ func (s *Scope) take(part int, dependent any, result *objects.Result) {
 	case result.Objects != nil:
 		s.ProvideVersion(result.Objects, result.Version)
 	default:
-		s.ProvideVersion(wantedObjects(part), result.Version)
+		first, _ := s.Pass.Objects.PartsOf(s.Node())
+		s.ProvideVersion(wantedObjects(part-first), result.Version)
 	}
 }

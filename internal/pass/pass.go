@@ -4,7 +4,9 @@ package pass
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -30,7 +32,7 @@ type Memory struct {
 	loaded       bool   // the objects of the deleted primary have been listed live
 	arrival      arrival
 
-	said   map[uint64]int // the nodes whose last run asked for an Event, by its hash
+	said   map[uint64]string // the nodes whose last run asked for an Event, by its hash
 	told   report.Told
 	digest uint64 // of the outcomes that status is known to show
 	shown  string // the version of the primary that shows them
@@ -46,11 +48,12 @@ type Pass struct {
 	// Sent has the author's Events that Report has sent.
 	Sent []report.Event
 
-	runner *Runner
-	ctx    context.Context
-	memory *Memory
-	unsure error // why it is not known whether a deleted primary's dependents are orphaned
-	asked  askedEvents
+	runner  *Runner
+	ctx     context.Context
+	memory  *Memory
+	unsure  error // why it is not known whether a deleted primary's dependents are orphaned
+	asked   askedEvents
+	rollout inRollout
 }
 
 // Run runs a pass. cached is true if the primary comes untouched from a cache. It fails only if
@@ -67,7 +70,7 @@ func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached
 	r.inventory.Begin(ctx, &p.Objects, &m.objects, session, &p.Engine)
 	r.Engine.Begin(ctx, &p.Engine, r.graph.Graph, &m.Engine, (*world)(p), engine.Input{
 		Primary: session.View, Fingerprint: session.Fingerprint, State: session.StateHash(session.First()),
-		Paused: session.Paused(), Unordered: session.Cluster.Mode() == cluster.Offline,
+		Paused: session.Paused(), Unordered: session.Cluster.Mode() == cluster.Offline, Slot: p.openRollout(),
 	})
 
 	var err error
@@ -81,7 +84,29 @@ func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached
 		m.shown = ""
 		return p, ctx.Err()
 	}
-	return p, err
+	return p, errors.Join(err, p.closeRollout())
+}
+
+// node returns what was declared for a node.
+func (p *Pass) node(i int) *Node { return &p.runner.graph.Nodes[p.Engine.Declared(i)] }
+
+// nodes yields the nodes of the pass, less those that only stand for their copies.
+func (p *Pass) nodes() iter.Seq2[int, *Node] {
+	return func(yield func(int, *Node) bool) {
+		for i := range p.Engine.Len() {
+			if p.Engine.At(i).Role != engine.Join && !yield(i, p.node(i)) {
+				return
+			}
+		}
+	}
+}
+
+// unlessWait drops the Wait of a write to a primary that has changed, and so gets another pass.
+func unlessWait(err error) error {
+	if report.AsWait(err) != nil {
+		return nil
+	}
+	return err
 }
 
 // converge is the pass of a primary that is not being deleted.
@@ -89,6 +114,7 @@ func (p *Pass) converge() (err error) {
 	m, session := p.memory, &p.Primary
 	m.loaded = false
 	p.Objects.Sync(false)
+	p.expand()
 	changed := m.checked == "" || m.checked != session.First().GetResourceVersion()
 	if changed {
 		err = session.RestoreMarks(p.needsFinalizer())
@@ -99,17 +125,7 @@ func (p *Pass) converge() (err error) {
 		p.protectEarly()
 	}
 
-	p.Engine.Converge()
-	for node, reason := range p.Objects.Yielded() {
-		if p.Engine.Outcome(node).State == report.Failed {
-			p.Engine.Again(node, reason)
-		}
-	}
-	if !p.Engine.AllFrozen() && session.Stopped() == nil {
-		session.TimePassed()
-		p.Engine.Prune()
-	}
-
+	walkErr := errors.Join(p.walk(), p.forgetGone())
 	p.protectRest()
 	if m.checked == "" && err == nil {
 		err = session.RestoreMarks(p.idleKindNeedsFinalizer())
@@ -123,7 +139,29 @@ func (p *Pass) converge() (err error) {
 		session.Show(latest)
 		p.Engine.Reconsider(session.StateHash(latest))
 	}
-	return err
+	return errors.Join(err, walkErr)
+}
+
+// walk converges and prunes, and does so again for as long as a change that was held back gets its slot or its turn.
+func (p *Pass) walk() error {
+	for {
+		p.Engine.Converge()
+		for node, reason := range p.Objects.Yielded() {
+			if p.Engine.Outcome(node).State == report.Failed {
+				p.Engine.Again(node, reason)
+			}
+		}
+		if p.Engine.AllFrozen() || p.Primary.Stopped() != nil || p.ctx.Err() != nil {
+			return nil
+		}
+		p.Primary.TimePassed()
+		p.Engine.Prune()
+		if has, err := p.takeSlot(); has {
+			p.Engine.RepeatWithSlot()
+		} else if err != nil || !p.Engine.RepeatWithTurns() {
+			return err
+		}
+	}
 }
 
 // cleanUp removes everything of a deleted primary, and then releases it.
@@ -151,7 +189,8 @@ func (p *Pass) cleanUp() (err error) {
 func (p *Pass) loadAndLookOrphaned() (orphaned bool) {
 	first := !p.memory.loaded
 	p.Objects.Sync(first)
-	for node := range p.runner.graph.Nodes {
+	p.expand()
+	for node := range p.nodes() {
 		p.Objects.Look(node)
 	}
 	if first {
@@ -168,7 +207,7 @@ func (p *Pass) loadAndLookOrphaned() (orphaned bool) {
 
 // warnOfUnknownThings names the external things and the patches that no dependent of this build can remove.
 func (p *Pass) warnOfUnknownThings() {
-	left, graph := map[string]string{}, p.runner.graph
+	left := map[string]string{}
 	for name, ids := range p.Primary.Things() {
 		left[name] = "this build has no such External: " + strings.Join(ids, ", ")
 	}
@@ -176,7 +215,7 @@ func (p *Pass) warnOfUnknownThings() {
 		left[name] = "this build has no such Patch: its fields on " + patched.Kind + " " + strings.Join(slices.Sorted(maps.Keys(patched.Targets)), ", ")
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
-		if i, known := graph.Named(name); known && graph.Nodes[i].Stateful && graph.Nodes[i].Finalizes || p.Objects.IsRetired(name) {
+		if i, known := p.Engine.Named(name); known && p.node(i).Stateful && p.node(i).Finalizes || p.Objects.IsRetired(name) {
 			continue
 		}
 		p.Engine.Warn(report.Warning{Dependent: name, Reason: report.LeftBehind, Message: fmt.Sprintf(
@@ -195,17 +234,21 @@ func (w *world) Hide(text string) string   { return w.Objects.Hide(text) }
 
 func (w *world) Sight(node int) (sight engine.Sight) {
 	sight.Hash, sight.Count, sight.Unavailable = w.Objects.Sum(node)
-	if n := &w.runner.graph.Nodes[node]; n.Opaque || n.WritesPrimary() {
-		sight.Hash += w.Primary.EntryHash(n.Name)
+	n := (*Pass)(w).node(node)
+	if n.Opaque || n.WritesPrimary() {
+		sight.Hash += w.Primary.EntryHash(w.Engine.At(node).Name)
+	}
+	if n.Each != nil {
+		sight.Unavailable = (*Pass)(w).unreadableIn(node) != nil
 	}
 	return sight
 }
 
 func (w *world) StoresSurplus(node int) bool {
-	return len(w.Primary.Things()[w.runner.graph.Nodes[node].Name]) > 1
+	return len(w.Primary.ThingsOf(w.Engine.At(node).Name)) > 1
 }
 
 func (w *world) WasOverdue(node int) bool {
-	n, first := &w.runner.graph.Nodes[node], w.Primary.First()
+	n, first := w.Engine.At(node), w.Primary.First()
 	return w.runner.Announcer.ShowsOverdue(w.Primary.Status(first), first.GetGeneration(), n.Name, n.WaitTimeout)
 }

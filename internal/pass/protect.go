@@ -15,8 +15,8 @@ func (p *Pass) needsFinalizer() bool {
 	if due := p.Primary.FinalizerDue(); due || p.Primary.Finalized() {
 		return due
 	}
-	for i := range p.runner.graph.Nodes {
-		if p.runner.graph.Nodes[i].FinalizesFirst && p.memory.hadFinalizer && p.Engine.MayExist(i) {
+	for i, n := range p.nodes() {
+		if n.FinalizesFirst && p.memory.hadFinalizer && p.Engine.MayExist(i) {
 			return true
 		}
 	}
@@ -26,8 +26,8 @@ func (p *Pass) needsFinalizer() bool {
 // idleKindNeedsFinalizer is for a kind of the author's that did not get to run after a restart,
 // and so has not put the finalizer back itself. Only its Inspect can tell whether it exists.
 func (p *Pass) idleKindNeedsFinalizer() bool {
-	for i := range p.runner.graph.Nodes {
-		if p.runner.graph.Nodes[i].FinalizesFirst && !p.Primary.Finalized() && p.Engine.Untended(i) {
+	for i, n := range p.nodes() {
+		if n.FinalizesFirst && !p.Primary.Finalized() && p.Engine.Untended(i) {
 			if handled, _ := p.reported(); handled && p.Engine.SeemsToExist(i) {
 				return true
 			}
@@ -43,10 +43,14 @@ func (p *Pass) reported() (handled, ready bool) {
 	return condition != nil, condition["status"] == string(metav1.ConditionTrue) && condition["observedGeneration"] == first.GetGeneration()
 }
 
+func (p *Pass) showedUnsettled(dependent string) bool {
+	return p.runner.Announcer.ShowsUnsettled(p.Primary.Status(p.Primary.First()), dependent)
+}
+
 // protectEarly comes before the walk, in which a slow ancestor could keep a node waiting.
 func (p *Pass) protectEarly() {
-	for i := range p.runner.graph.Nodes {
-		if len(p.runner.graph.Nodes[i].Edges) == 0 || p.Engine.Off(i) {
+	for i, n := range p.nodes() {
+		if len(n.Edges) == 0 || p.Engine.Off(i) {
 			continue
 		}
 		if _, urgently := p.Objects.Exposed(i); urgently && p.Primary.Stopped() == nil {
@@ -57,7 +61,7 @@ func (p *Pass) protectEarly() {
 
 // protectRest comes after it, for the objects that it has neither written nor removed.
 func (p *Pass) protectRest() {
-	for i := range p.runner.graph.Nodes {
+	for i := range p.nodes() {
 		if !p.Engine.Untended(i) {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/report"
 )
@@ -23,8 +24,11 @@ func (p *Pass) Report(hook Hook) error {
 
 func (p *Pass) report(hook Hook) error {
 	m, session, announcer := p.memory, &p.Primary, p.runner.Announcer
-	hookNode := len(p.runner.graph.Nodes) - 1
+	hookNode := p.Engine.Hook()
 	digest, ran, news := p.Engine.Digest()
+	if p.rollout.standing != "" {
+		digest = content.HashTexts(digest, string(p.rollout.standing))
+	}
 	news = news || ran && (hook != nil || session.Deleting)
 	if !news && m.digest == digest && m.shown != "" && m.shown == session.Latest().GetResourceVersion() && p.Engine.SkipHook(hookNode) {
 		return nil
@@ -90,6 +94,7 @@ func (p *Pass) Summary() *report.Pass {
 	for _, o := range p.Engine.Outcomes() {
 		summary.Outcomes = append(summary.Outcomes, o)
 	}
+	summary.Rollout = p.rollout.standing
 	summary.NextPass, _ = p.Engine.NextWake()
 	summary.Warnings, summary.Left = p.Engine.Warnings()
 	summary.Off = func(name string) bool {

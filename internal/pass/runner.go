@@ -50,6 +50,10 @@ type Runner struct {
 	Primaries *primary.Kind
 	Engine    engine.Engine
 	Announcer report.Announcer
+	// Rollout is nil if there is none.
+	Rollout *Rollout
+	// AsReported makes a dry run hold back the changes of a primary whose status says that they wait for a slot.
+	AsReported bool
 
 	graph     *Graph
 	inventory *objects.Inventory
@@ -68,7 +72,7 @@ func NewRunner(g *Graph, s Settings) (*Runner, error) {
 			retired := n.Role == engine.Retired
 			parts = append(parts, objects.Part{
 				Node: i, Name: n.Name, Prototype: part.Prototype, Source: part.Source, Owns: part.Owns, Stores: part.Stores && !n.Stateful,
-				Retired: retired, Guarded: !retired && (n.Retain != nil || part.GatesRemoval || g.OrderedDeletion),
+				Member: n.Member, Retired: retired, Guarded: !retired && (n.Retain != nil || part.GatesRemoval || g.OrderedDeletion),
 			})
 		}
 	}
@@ -86,4 +90,7 @@ func NewRunner(g *Graph, s Settings) (*Runner, error) {
 func (r *Runner) Forget(primary client.ObjectKey) {
 	r.inventory.Forget(primary)
 	r.Engine.Forget(primary)
+	if r.Rollout != nil {
+		r.Rollout.Forget(primary)
+	}
 }

@@ -34,7 +34,10 @@ type Scope struct {
 }
 
 // Handle is a scope with no exported field, for dependent.Scope to be defined as.
-type Handle struct{ scope *Scope }
+type Handle struct {
+	scope  *Scope
+	chosen engine.Choice
+}
 
 // Scope returns the scope behind the handle.
 func (h *Handle) Scope() *Scope { return h.scope }
@@ -44,10 +47,13 @@ func (s *Scope) Handle() *Handle { return &s.handle }
 
 func scopeOf(r *engine.Run) *Scope {
 	p := (*Pass)(r.World().(*world))
-	s := &Scope{Run: r, Pass: p, node: &p.runner.graph.Nodes[r.Node()], State: primary.Entry{Session: &p.Primary, Name: r.Name}}
+	s := &Scope{Run: r, Pass: p, node: p.node(r.Node()), State: primary.Entry{Session: &p.Primary, Name: r.Name}}
 	s.handle.scope = s
 	return s
 }
+
+// IsMember reports whether the dependent is in an Each.
+func (s *Scope) IsMember() bool { return s.node.Member }
 
 // Mode says how the pass reaches the cluster.
 func (s *Scope) Mode() cluster.Mode { return s.Pass.Primary.Cluster.Mode() }
@@ -125,10 +131,13 @@ func (s *Scope) use(part int, dependent any) {
 }
 
 // Read returns the name of another dependent, and its value if it has one.
-func (s *Scope) Read(dependent any) (name string, value any, found bool) {
-	name, value, found = s.Run.Read(dependent)
+func (h *Handle) Read(dependent any) (name string, value any, found bool) {
+	s := h.scope
+	name, value, found = s.Run.Read(dependent, h.chosen)
 	if part, is := value.(wantedObjects); is {
-		value = s.Pass.Objects.Wanted(int(part))
+		node, _ := s.Pass.Engine.Named(name)
+		first, _ := s.Pass.Objects.PartsOf(node)
+		value = s.Pass.Objects.Wanted(first + int(part))
 	}
 	if found {
 		value = engine.Share(s.Run, "the value of "+name, value)

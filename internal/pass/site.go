@@ -2,6 +2,7 @@ package pass
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -9,6 +10,7 @@ import (
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/objects"
 )
 
@@ -21,8 +23,8 @@ type Node struct {
 	// Self is the dependent that has declared traits, if any has.
 	Self  any
 	Parts []Part
-	// Stateful is true if it stores something of its own on the primary.
-	Stateful bool
+	// Member is true in an Each.
+	Member bool
 	// Finalizes is true if its removal calls the author's code, behind a finalizer.
 	// FinalizesFirst is true if that comes before its first Converge.
 	Finalizes, FinalizesFirst bool
@@ -62,7 +64,7 @@ type Traits struct {
 	Self                                     any
 	ReadOnly, Stateful, Container, Finalizes bool
 	Exists                                   func(*Scope) (bool, error)
-	Prune, FindSurplus                       Method
+	Prune, FindSurplus, Judge                Method
 	Pruning                                  engine.Pruning
 	TakeOver                                 TakeOver
 }
@@ -71,13 +73,30 @@ type Traits struct {
 type Site struct {
 	managers []string
 	name     string
+	each     string
 	traits   Traits
 	parts    []Part
 	err      error
 }
 
-// NewSite returns the site of one dependent.
-func NewSite(managers []string, name string) *Site { return &Site{managers: managers, name: name} }
+// NewSite returns the site of one dependent. each names the Each that it is in, if any.
+func NewSite(managers []string, name, each string) *Site {
+	return &Site{managers: managers, name: name, each: each}
+}
+
+// Each names the Each that the dependent is in, if any.
+func (s *Site) Each() string { return s.each }
+
+// EntryOn returns the name of the dependent's state. That of a member goes by the item that the primary was given for.
+func (s *Site) EntryOn(primary client.Object) (string, error) {
+	if s.each == "" {
+		return s.name, nil
+	}
+	if item := engine.BindingOf(primary); item != nil && item.Each() == s.each {
+		return member.Name(s.each, item.Key(), s.name), nil
+	}
+	return "", fmt.Errorf("%s has state for each item, so only a member of %s can read it from the primary; use At and Get", s.name, s.each)
+}
 
 // Managers returns the workflow's name, then its previous field managers.
 func (s *Site) Managers() []string { return s.managers }

@@ -60,10 +60,10 @@ func (p *Pass) arrive() {
 }
 
 func (p *Pass) takeOver() {
-	a, session, graph := &p.memory.arrival, &p.Primary, p.runner.graph
+	a, session := &p.memory.arrival, &p.Primary
 	var nodes []int
-	for i := range graph.Nodes {
-		if n := &graph.Nodes[i]; n.TakeOver != nil && (!a.taken || !session.HasEntry(n.Name)) {
+	for i, n := range p.nodes() {
+		if n.TakeOver != nil && !p.Engine.LacksItem(i) && (!a.taken || !session.HasEntry(p.Engine.At(i).Name)) {
 			nodes = append(nodes, i)
 		}
 	}
@@ -79,7 +79,7 @@ func (p *Pass) prepare(nodes []int) {
 	p.Engine.Prepare(nodes, func(r *engine.Run) error {
 		s := scopeOf(r)
 		defer func() { session.Show(session.Latest()) }()
-		return s.node.TakeOver(s, engine.Share(r, "the primary", session.Latest()), p.memory.arrival.fromAnother)
+		return s.node.TakeOver(s, r.Bind(engine.Share(r, "the primary", session.Latest())), p.memory.arrival.fromAnother)
 	}, func() uint64 { return session.StateHash(session.Latest()) })
 }
 
@@ -89,10 +89,9 @@ func (p *Pass) warnOfLateTakeover() {
 	if !p.memory.arrival.fromAnother || p.Primary.HasDefaultFinalizer(p.Primary.First()) {
 		return
 	}
-	for i := range p.runner.graph.Nodes {
-		n := &p.runner.graph.Nodes[i]
-		if n.Finalizes && !n.Opaque && len(p.Engine.Outcome(i).Changes) == 0 {
-			p.Engine.Warn(report.Warning{Dependent: n.Name, Reason: report.LeftBehind, Message: n.Name +
+	for i, n := range p.nodes() {
+		if o := p.Engine.Outcome(i); n.Finalizes && !n.Opaque && len(o.Changes) == 0 {
+			p.Engine.Warn(report.Warning{Dependent: o.Name, Reason: report.LeftBehind, Message: o.Name +
 				" may be left behind, because the primary was deleted before it was taken over"})
 		}
 	}

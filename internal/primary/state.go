@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
 	"strings"
 
@@ -86,18 +87,29 @@ func (s *Session) EntryHash(name string) uint64 {
 	return content.HashText(string(s.entries(s.latest.Load())[name]))
 }
 
+// EntryNames yields the names under which something is stored.
+func (s *Session) EntryNames() iter.Seq[string] { return maps.Keys(s.entries(s.latest.Load())) }
+
 // Things returns the IDs of the external things that may exist, by the name that they are stored under.
 func (s *Session) Things() (ids map[string][]string) {
-	for name, text := range s.entries(s.latest.Load()) {
-		var things stamp.Things
-		if json.Unmarshal(text, &things) == nil && len(things.IDs) > 0 {
+	for name := range s.EntryNames() {
+		if some := s.ThingsOf(name); len(some) > 0 {
 			if ids == nil {
 				ids = map[string][]string{}
 			}
-			ids[name] = things.IDs
+			ids[name] = some
 		}
 	}
 	return ids
+}
+
+// ThingsOf is Things for one name.
+func (s *Session) ThingsOf(name string) []string {
+	var things stamp.Things
+	if json.Unmarshal(s.entries(s.latest.Load())[name], &things) != nil {
+		return nil
+	}
+	return things.IDs
 }
 
 // Entry is what is stored under one name.
@@ -134,35 +146,69 @@ func (e *Entry) save(v any, stopped func() error) error {
 	if err != nil {
 		return err
 	}
-	s, text := e.Session, string(encoded)
+	text := string(encoded)
 	if text == "{}" || text == "null" {
 		text = ""
 	}
-	var emptied string
-	err = s.edit(func(latest *version, next client.Object) error {
-		switch was := string(s.entries(latest)[e.Name]); {
-		case latest.err != nil:
-			return latest.err
+	emptied, err := e.Session.editState(stopped, func(entries map[string]json.RawMessage) error {
+		switch was := string(entries[e.Name]); {
 		case was == text:
 			return errUnchanged
 		case e.known != nil && *e.known != was:
 			return &report.Wait{Reason: "its state on the primary has changed"}
 		}
-		stored := state{Primary: stateName(next), Dependents: map[string]json.RawMessage{}}
-		maps.Copy(stored.Dependents, latest.state.Dependents)
-		if stored.Dependents[e.Name] = encoded; text == "" {
-			delete(stored.Dependents, e.Name)
+		return nil
+	}, func(entries map[string]json.RawMessage) {
+		if entries[e.Name] = encoded; text == "" {
+			delete(entries, e.Name)
 		}
+	})
+	if err != nil {
+		return err
+	}
+	e.known = &text
+	return e.Session.dropEmptyState(emptied)
+}
+
+// DropEntries removes entries in one write. It fails if the pass has been stopped.
+func (s *Session) DropEntries(which func(name string) bool) error {
+	emptied, err := s.editState(s.Stopped, func(entries map[string]json.RawMessage) error {
+		for name := range entries {
+			if which(name) {
+				return nil
+			}
+		}
+		return errUnchanged
+	}, func(entries map[string]json.RawMessage) {
+		maps.DeleteFunc(entries, func(name string, _ json.RawMessage) bool { return which(name) })
+	})
+	if err != nil {
+		return err
+	}
+	return s.dropEmptyState(emptied)
+}
+
+// editState stores what change makes of a copy of the entries, if check allows. It returns the state if that is then empty.
+func (s *Session) editState(stopped func() error, check func(map[string]json.RawMessage) error, change func(map[string]json.RawMessage)) (emptied string, _ error) {
+	err := s.edit(func(latest *version, next client.Object) error {
+		entries := s.entries(latest)
+		if err := cmp.Or(latest.err, check(entries)); err != nil {
+			return err
+		}
+		stored := state{Primary: stateName(next), Dependents: map[string]json.RawMessage{}}
+		maps.Copy(stored.Dependents, entries)
+		change(stored.Dependents)
 		all, err := json.Marshal(stored)
 		if s.putState(next, string(all)); len(stored.Dependents) == 0 {
 			emptied = string(all)
 		}
 		return cmp.Or(err, stopped())
 	})
-	if err != nil {
-		return err
-	}
-	if e.known = &text; emptied == "" || s.Deleting {
+	return emptied, err
+}
+
+func (s *Session) dropEmptyState(emptied string) error {
+	if emptied == "" || s.Deleting {
 		return nil
 	}
 	// The annotation goes in a second write. Other replicas would take its removal alone for a wipe.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/espalier/espalier/internal/member"
 )
 
 // The reasons of the Ready condition, which are also those of Events.
@@ -68,7 +70,7 @@ func (c Conditions) Same(a, b Status) bool {
 	inA, inB := byType(a), byType(b)
 	differs := func(conditionType string) bool { return !reflect.DeepEqual(inA[conditionType], inB[conditionType]) }
 	return (c.Prefix != "" || reflect.DeepEqual(a["observedGeneration"], b["observedGeneration"])) &&
-		!slices.ContainsFunc([]string{c.ReadyType(), c.StalledType(), c.Prefix + LeftBehind}, differs) &&
+		!slices.ContainsFunc([]string{c.ReadyType(), c.StalledType(), c.Prefix + LeftBehind, c.rolloutType()}, differs) &&
 		!slices.ContainsFunc(c.Groups, func(g Group) bool { return differs(g.Type) })
 }
 
@@ -79,6 +81,13 @@ func (c Conditions) ShowsOverdue(status Status, generation int64, dependent stri
 	message, _ := ready["message"].(string)
 	reasons, _, _ := ReadMessage(message, []string{dependent})
 	return ready["observedGeneration"] == generation && strings.HasPrefix(reasons[dependent], OverdueReason(timeout, ""))
+}
+
+// ShowsUnsettled reports whether a status names a dependent as one that holds its primary up.
+func (c Conditions) ShowsUnsettled(status Status, dependent string) bool {
+	message, _ := c.Ready(status)["message"].(string)
+	reasons, _, _ := ReadMessage(message, []string{dependent})
+	return len(reasons) > 0
 }
 
 // Put sets the conditions for a pass in status. before is the status that the primary has.
@@ -99,6 +108,9 @@ func (c Conditions) Put(status, before Status, p *Pass, now time.Time) {
 		left = metav1.Condition{Status: metav1.ConditionTrue, Reason: "Kept", Message: join(p.leftMessages(), separator)}
 	}
 	set(c.Prefix+LeftBehind, left)
+	if p.Rollout != "" || c.RolloutIn(before) != "" {
+		set(c.rolloutType(), rolloutConditions[p.Rollout])
+	}
 
 	for i, members := range c.membersIn(p) {
 		g := c.Groups[i]
@@ -123,7 +135,11 @@ func (c Conditions) membersIn(p *Pass) [][]*Outcome {
 		}
 	}
 	for _, o := range p.Outcomes {
-		for _, i := range groupsOf[o.Name] {
+		groups, named := groupsOf[o.Name]
+		if !named {
+			groups = groupsOf[member.Declared(o.Name)]
+		}
+		for _, i := range groups {
 			members[i] = append(members[i], o)
 		}
 	}

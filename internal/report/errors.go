@@ -16,6 +16,8 @@ type Wait struct {
 	Watched bool
 	// Absent is true if the node may stay as it is: its optional kind is not served.
 	Absent bool
+	// Pending is true if nothing is wrong, except that a change is held back.
+	Pending bool
 }
 
 func (w *Wait) Error() string { return w.Reason }
@@ -42,7 +44,7 @@ func AsWait(err error) *Wait {
 			if wait == nil {
 				return nil
 			}
-			if first == nil || first.Watched && !wait.Watched {
+			if first == nil || first.Watched && !wait.Watched || first.Pending {
 				first = wait
 			}
 		}
@@ -110,6 +112,7 @@ const (
 	terminalFailure
 	polledWait
 	watchedWait
+	pendingWait
 )
 
 func gravity(err error) int {
@@ -120,6 +123,8 @@ func gravity(err error) int {
 		return terminalFailure
 	case !wait.Watched:
 		return polledWait
+	case wait.Pending:
+		return pendingWait
 	}
 	return watchedWait
 }

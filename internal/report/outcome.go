@@ -32,12 +32,23 @@ var StateNames = []string{"", "Ready", "Waiting", "Failed", "Blocked", "Removing
 
 func (s State) String() string { return StateNames[s] }
 
+// Pending says what a node's change is held back for, if it is.
+type Pending uint8
+
+// The gates at which a change can wait.
+const (
+	ForAncestor Pending = iota + 1
+	ForSlot
+	ForTurn
+)
+
 // Verdict is the part of an outcome that holds for as long as the node's inputs do.
 type Verdict struct {
 	State    State
 	Ready    bool // as State, or Held and ready
 	Terminal bool
 	Written  bool // descendants can read the node
+	Pending  Pending
 	Reason   string
 	Err      error // the failure or the Wait
 }
@@ -124,6 +135,7 @@ type Pass struct {
 	// NextPass is the time until another is due, or 0 if none is.
 	NextPass time.Duration
 
+	Rollout          Rollout
 	Deleting, Paused bool
 	// Over is true if the primary has been released, or has changed under the pass. Its
 	// conditions then say nothing new, but what the pass did is still told.

@@ -38,7 +38,7 @@ func (o *operator[P]) graph() *cobra.Command {
 		out := command.OutOrStdout()
 		if output.isData() {
 			vertices := []liveVertex{}
-			for _, v := range o.w.Graph() {
+			for _, v := range o.w.GraphFor(live.Outcomes...) {
 				outcome := live.Of(v.Name)
 				vertices = append(vertices, liveVertex{v, outcome.State, outcome.Reason, outcome.Unknown})
 			}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/espalier/espalier/internal/manifest"
+	"github.com/espalier/espalier/workflow"
 )
 
 // role is a Role or a ClusterRole.
@@ -49,6 +50,7 @@ func (o *operator[P]) rbac() *cobra.Command {
 	flags := command.Flags()
 	name := flags.String("name", "", "The role's name, in place of the workflow's; with --check, the start of the names to count")
 	elect := flags.Bool("leader-election", false, "Add a Role for leader election")
+	rollout := flags.Bool("rollout", false, "Add the right to patch the primaries, for an operator that has a Rollout")
 	check := flags.Bool("check", false, "Compare with the roles in -f; exit with 1 if they lack a rule")
 	discover := flags.Bool("discover", false, "Ask the cluster for the kinds' plurals and scopes")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -74,7 +76,11 @@ func (o *operator[P]) rbac() *cobra.Command {
 			}
 			mapper.RESTMapper = c.RESTMapper()
 		}
-		rules, err := o.w.Rules(o.scheme, mapper)
+		var options []workflow.SetupOption
+		if *rollout {
+			options = append(options, workflow.Rollout(workflow.RolloutOptions[P]{AtOnce: 1}))
+		}
+		rules, err := o.w.RulesWith(o.scheme, mapper, options...)
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,8 @@ import (
 type plan struct {
 	reference
 	Changes []change `json:"changes"`
+	// NeedsSlot is true if the changes would wait for a slot, in an operator that has a rollout.
+	NeedsSlot bool `json:"needsSlot,omitempty"`
 	// Unknown has the dependents that may change something, in ways that only a pass can tell.
 	Unknown []remark `json:"unknown,omitempty"`
 	// Blocked has those that the next pass does not reach, and Held those that it leaves alone.
@@ -64,7 +66,7 @@ var actions = []struct {
 }
 
 func planOf(kind string, primary client.Object, result workflow.Result) plan {
-	p := plan{reference: reference{kind, primary.GetNamespace(), primary.GetName()}, Changes: []change{}}
+	p := plan{reference: reference{kind, primary.GetNamespace(), primary.GetName()}, Changes: []change{}, NeedsSlot: result.NeedsSlot}
 	for _, o := range result.Outcomes {
 		at := map[reference]int{} // an object's writes are shown as one
 		for _, c := range o.Changes {
@@ -99,10 +101,13 @@ func isTask(c workflow.Change) bool { return c.Action == workflow.Ran || c.Actio
 func (p plan) differs() bool { return len(p.Changes)+len(p.Unknown) > 0 }
 
 func (p printer) plans(plans []plan) {
-	counts, changing, open, failed := map[string]int{}, 0, 0, 0
+	counts, changing, slots, open, failed := map[string]int{}, 0, 0, 0, 0
 	for _, one := range plans {
 		if one.differs() {
 			changing++
+		}
+		if one.NeedsSlot {
+			slots++
 		}
 		open, failed = open+len(one.Unknown)+len(one.Blocked), failed+len(one.Failed)
 		if len(one.Changes)+len(one.Unknown)+len(one.Blocked)+len(one.Held)+len(one.Waiting)+len(one.Failed) == 0 {
@@ -135,6 +140,9 @@ func (p printer) plans(plans []plan) {
 	}
 	if open > 0 {
 		parts = append(parts, fmt.Sprintf("%d not known", open))
+	}
+	if slots > 0 && len(plans) > 1 {
+		p.line("", "In a rollout, %d of %d primaries would need a slot.", slots, len(plans))
 	}
 	if len(plans) == 1 {
 		p.line(tty.Bold, "Plan: %s.", strings.Join(parts, ", "))

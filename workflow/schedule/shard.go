@@ -16,10 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/espalier/espalier/internal/narrow"
+	"github.com/espalier/espalier/internal/stamp"
 )
 
 // ShardLabel is the label on a primary that names the shard which serves it.
-const ShardLabel = "espalier.dev/shard"
+const ShardLabel = stamp.ShardLabel
 
 // Shard says which primaries a manager serves. At least one field must be set.
 type Shard struct {

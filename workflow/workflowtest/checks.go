@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/workflow"
 )
@@ -31,14 +32,14 @@ const (
 // but twice in a million times.
 const repeats = 100
 
-// Waive stops making one check of one dependent, which is named as in [Pass.WantState].
+// Waive stops making one check of one dependent, which is named as in [Pass.WantState], but with no key in an Each.
 // Its other checks, and those of other dependents, go on. The test fails if the workflow
 // has no such dependent.
 func (k *Kit[P]) Waive(dependent string, check Check) {
 	k.t.Helper()
 	var names []string
 	for _, v := range k.workflow.Graph() {
-		if v.Type != "Group" {
+		if v.Type != "Group" && v.Type != "Each" {
 			names = append(names, v.Name)
 		}
 	}
@@ -64,7 +65,7 @@ func (k *Kit[P]) Pass() Pass {
 		},
 	})
 	// A pass that will poll or retry is not done, so the next one may rightly write.
-	if done := first.Ready || first.RequeueAfter == 0 || first.RequeueAfter > time.Hour; done && first.Err() == nil {
+	if done := first.Ready || first.RequeueAfter == 0 || first.RequeueAfter > time.Hour; done && first.Err() == nil && !first.HasSlot {
 		k.checkSecondPass()
 	}
 	return first
@@ -76,7 +77,7 @@ func (k *Kit[P]) checkSecondPass() {
 	second, sent := k.run(k.newReconciler(), &engine.Audit{Report: func(string) {}})
 	writes := slices.DeleteFunc(second.Writes, func(write string) bool {
 		by := sent.by[write]
-		return len(by) > 0 && !slices.ContainsFunc(by, func(name string) bool { return !waived[name] })
+		return len(by) > 0 && !slices.ContainsFunc(by, func(name string) bool { return !isWaived(waived, name) })
 	})
 	if sent.toPrimary > 0 && (len(waived) == 0 || !reflect.DeepEqual(k.unwaived(before, second), k.unwaived(k.Primary(), second))) {
 		writes = append(writes, "update of the primary or its status")
@@ -95,14 +96,19 @@ func (k *Kit[P]) unwaived(primary P, p Pass) map[string]any {
 	_ = json.Unmarshal([]byte(text), &state) // there may be none
 	status, _ := fields["status"].(map[string]any)
 	maps.DeleteFunc(status, func(_ string, value any) bool { return value == text }) // as for StateInStatus
-	for name := range k.waived[QuietSecondPass] {
-		if o := p.Of(name); len(o.Changes) > 0 || o.State != workflow.Ready && o.State != workflow.Absent {
+	waived := k.waived[QuietSecondPass]
+	for _, o := range p.Outcomes {
+		if isWaived(waived, o.Name) && (len(o.Changes) > 0 || o.State != workflow.Ready && o.State != workflow.Absent) {
 			delete(status, "conditions")
 		}
-		delete(state.Dependents, name)
 	}
+	maps.DeleteFunc(state.Dependents, func(name string, _ any) bool { return isWaived(waived, name) })
 	unstructured.RemoveNestedField(fields, "metadata", "annotations", key)
 	unstructured.RemoveNestedField(fields, "metadata", "managedFields")
 	fields[key] = state.Dependents
 	return fields
+}
+
+func isWaived(waived map[string]bool, name string) bool {
+	return waived[name] || waived[member.Declared(name)]
 }

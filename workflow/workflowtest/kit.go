@@ -221,7 +221,7 @@ func (k *Kit[P]) run(r *workflow.Reconciler[P], audit *engine.Audit) (Pass, sent
 }
 
 // Converge runs passes, marking everything ready in between, until the primary is
-// ready or gone. It returns the last pass, with the writes and Events of all.
+// gone, or ready with no slot of a rollout. It returns the last pass, with the writes and Events of all.
 func (k *Kit[P]) Converge() Pass {
 	k.t.Helper()
 	var writes []string
@@ -231,7 +231,7 @@ func (k *Kit[P]) Converge() Pass {
 		if len(p.Writes) > 0 {
 			idle = 0
 		}
-		if writes, events = append(writes, p.Writes...), append(events, p.Events...); p.Ready || !k.refresh() {
+		if writes, events = append(writes, p.Writes...), append(events, p.Events...); p.Ready && !p.HasSlot || !k.refresh() {
 			p.Writes, p.Events = writes, events
 			return p
 		}

@@ -10,11 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
 // MarkReady gives the objects of the named dependents, or of all, the status that
 // their controllers would give them once they work. A custom kind gets a Ready condition.
+// The name of an Each's member stands for all its items, unless it has a key in it.
 func (k *Kit[P]) MarkReady(dependents ...string) {
 	k.t.Helper()
 	marked := map[string]bool{}
@@ -25,8 +27,9 @@ func (k *Kit[P]) MarkReady(dependents ...string) {
 			continue
 		}
 		k.must(err)
-		if record, _ := stamp.Read(obj, id.kind.Kind); len(dependents) == 0 || slices.Contains(dependents, record.Dependent) {
-			marked[record.Dependent] = true
+		if record, _ := stamp.Read(obj, id.kind.Kind); len(dependents) == 0 || slices.Contains(dependents, record.Dependent) ||
+			slices.Contains(dependents, member.Declared(record.Dependent)) {
+			marked[record.Dependent], marked[member.Declared(record.Dependent)] = true, true
 			k.setStatus(id, func(fields map[string]any) any { return readyStatus(id.kind.GroupKind(), fields, k.clock.Now()) })
 		}
 	}

@@ -1,0 +1,141 @@
+package pass
+
+import (
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/rollout"
+	"github.com/espalier/espalier/internal/stamp"
+)
+
+// Rollout is a runner's part in one.
+type Rollout struct {
+	rollout.Line
+	// Place gives a primary's place in the line.
+	Place func(client.Object) rollout.Place
+	// Patience is how long a primary may keep a slot before it is said to stall the rollout.
+	Patience time.Duration
+}
+
+// inRollout is how the primary of a pass stands.
+type inRollout struct {
+	shown    report.Rollout // by the status that the pass has found
+	standing report.Rollout
+	edited   bool
+	usedSlot bool
+}
+
+func (p *Pass) wish() string { return content.Annotation(p.Primary.View, stamp.RolloutAnnotation) }
+
+// openRollout says whether the pass's changes need a slot. One that the primary has
+// already counts only once a change has asked for it, which keeps a restart silent.
+func (p *Pass) openRollout() engine.Slot {
+	session, conditions, r := &p.Primary, p.runner.Announcer.Conditions, &p.rollout
+	dry := !session.Cluster.Mode().Writes()
+	if p.runner.Rollout == nil && !dry || session.Deleting {
+		return engine.SlotNotNeeded
+	}
+	status := session.Status(session.First())
+	r.shown, r.edited = conditions.RolloutIn(status), conditions.IsEdited(status, session.View.GetGeneration())
+	switch _, holds := session.Slot(); {
+	case r.edited || p.wish() == stamp.RolloutAllow || dry && holds:
+		return engine.SlotNotNeeded
+	case dry && (!p.runner.AsReported || !r.shown.Waits()):
+		return engine.SlotAssumed
+	}
+	return engine.SlotLacking
+}
+
+// takeSlot reports whether the primary has a slot now, if its changes wait for one.
+func (p *Pass) takeSlot() (has bool, err error) {
+	session, line := &p.Primary, p.runner.Rollout
+	if line == nil || !p.Engine.WantsSlot() || p.wish() == stamp.RolloutSkip {
+		return false, nil
+	}
+	if _, has = session.Slot(); has {
+		err = session.ConfirmHandover() // an earlier leader may have given it up
+	} else if has, err = line.Ask(p.ctx, line.Place(session.Latest())); has {
+		err = p.saveSlot(stamp.Slot{
+			UID: session.View.GetUID(), Shard: session.View.GetLabels()[stamp.ShardLabel], Since: metav1.NewTime(p.Engine.Clock.Now()),
+		})
+	}
+	p.rollout.usedSlot = has && err == nil
+	return p.rollout.usedSlot, aboutSlot("taking", err)
+}
+
+func (p *Pass) saveSlot(slot stamp.Slot) error {
+	return (&primary.Entry{Session: &p.Primary, Name: stamp.SlotEntry}).Save(slot)
+}
+
+func aboutSlot(doing string, err error) error {
+	if unlessWait(err) == nil {
+		return nil
+	}
+	return fmt.Errorf("%s a slot in the rollout: %w", doing, err)
+}
+
+// closeRollout comes after Commit. It gives up a slot that has served, and tells the line how the primary stands.
+func (p *Pass) closeRollout() (err error) {
+	session, line, r := &p.Primary, p.runner.Rollout, &p.rollout
+	if line == nil {
+		return nil
+	}
+	key := session.Owner.Primary.Key()
+	if session.Deleting {
+		line.Forget(key)
+		return nil
+	}
+	ready, pending, failing := true, false, false
+	for _, o := range p.Engine.Outcomes() {
+		ready, pending, failing = ready && o.Settled(), pending || o.Pending != 0, failing || o.State == report.Failed || o.Overdue
+	}
+	wants, skips := p.Engine.WantsSlot(), p.wish() == stamp.RolloutSkip
+	served := ready && !pending && !wants && !r.usedSlot && !p.changed()
+	if _, holds := session.Slot(); session.HasEntry(stamp.SlotEntry) && (!holds || served || skips || p.Engine.Paused()) {
+		err = aboutSlot("giving up", p.saveSlot(stamp.Slot{}))
+	}
+	slot, holds := session.Slot()
+	if !holds && line.Doubts(key, session.Latest().GetResourceVersion()) {
+		readErr := session.Confirm(session.Now())
+		if slot, holds = session.Slot(); unlessWait(readErr) != nil {
+			r.standing = r.shown
+			return aboutSlot("looking for", readErr)
+		}
+	}
+	line.Passed(line.Place(session.Latest()), session.Latest().GetResourceVersion(), holds, wants && !skips)
+
+	switch left := slot.Since.Add(line.Patience).Sub(p.Engine.Clock.Now()); {
+	case holds && ready:
+		if r.standing = report.HasSlot; !pending {
+			p.Engine.WakeAfter(0) // only a later pass gives it up
+		}
+	case holds && (failing || left <= 0):
+		r.standing = report.RolloutStalled
+	case holds:
+		r.standing = report.HasSlot
+		p.Engine.WakeAfter(left)
+	case r.edited && (!ready || pending || p.Engine.Paused()):
+		r.standing = report.Edited
+	case wants && skips:
+		r.standing = report.Skipped
+	case wants:
+		if r.standing = report.WaitingForSlot; line.Wake == nil {
+			p.Engine.WakeAfter(p.Engine.Backoff(0)) // nothing else can call it back
+		}
+	}
+	if r.standing == report.RolloutStalled && r.shown != r.standing {
+		p.Engine.Warn(report.Warning{Dependent: "Rollout", Reason: string(r.standing), Message: fmt.Sprintf(
+			"%s; mend it, or free the slot with the annotation %s=%s", r.standing.Message(), stamp.RolloutAnnotation, stamp.RolloutSkip)})
+	}
+	return err
+}
+
+// Standing says how the primary stands in the rollout, after the pass.
+func (p *Pass) Standing() report.Rollout { return p.rollout.standing }

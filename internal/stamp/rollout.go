@@ -1,0 +1,33 @@
+package stamp
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// RolloutAnnotation is for administrators. On a primary it is RolloutAllow or RolloutSkip.
+	RolloutAnnotation = "espalier.dev/rollout"
+	// RolloutAllow lets all the primary's changes through without a slot.
+	RolloutAllow = "allow"
+	// RolloutSkip takes its slot away, and gives it no other.
+	RolloutSkip = "skip"
+
+	// ShardLabel names the shard that serves a primary.
+	ShardLabel = "espalier.dev/shard"
+	// SlotEntry is the name of a Slot in the primary's state. No dependent that has state can have it.
+	SlotEntry = "/rollout"
+)
+
+// Slot is what a primary stores while it has one of a rollout's slots.
+type Slot struct {
+	// UID and Shard void it on a primary that has been restored or moved.
+	UID   types.UID   `json:"uid,omitempty"`
+	Shard string      `json:"shard,omitempty"`
+	Since metav1.Time `json:"since,omitzero"`
+}
+
+// Keys is what an Each stores if some of its members leave no other trace of an item.
+type Keys struct {
+	Keys []string `json:"keys,omitempty"`
+}
