@@ -556,3 +556,10 @@ func TestBuildRefusesABadEach(t *testing.T) {
 		wantIn(t, fmt.Sprint(err), want)
 	}
 }
+
+func TestRemovalThatHasBegunEndsFirstAfterARestart(t *testing.T) {
+	k := converged(t, 1, "a=1 b=1 c=1", nil)
+	k.list("a=1 b=1").Fail("delete ConfigMap c-config", errors.New("refused"))
+	k.writes("delete c")
+	k.list("b=2").restart().writes("delete c-config, update b-config, update b, delete a, delete a-config")
+}
