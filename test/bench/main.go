@@ -41,6 +41,7 @@ var parts = []part{
 	{"passes", (*bench).passes},
 	{"matching", (*bench).matching},
 	{"tenfold", (*bench).tenfold},
+	{"each", (*bench).each},
 	{"create", (*bench).create},
 }
 

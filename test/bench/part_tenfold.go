@@ -12,9 +12,14 @@ const (
 )
 
 // tenfold measures what ten times the dependents, or a set's items, cost Espalier.
-func (b *bench) tenfold(ctx context.Context) error {
+func (b *bench) tenfold(ctx context.Context) error { return b.grow(ctx, layered, oneSet) }
+
+// each does that for the items of an Each.
+func (b *bench) each(ctx context.Context) error { return b.grow(ctx, pools) }
+
+func (b *bench) grow(ctx context.Context, shapes ...shape) error {
 	return onStage(ctx, func(s *stage) error {
-		for _, shape := range []shape{layered, oneSet} {
+		for _, shape := range shapes {
 			log.Printf("tenfold: %s", shape)
 			sized := func(size int) job {
 				return job{Contender: espalier, Primaries: tenfoldPrimaries, Shape: shape, Size: size}

@@ -22,6 +22,7 @@ const (
 	seven   shape = ""           // the workload
 	layered shape = "dependents" // so many ConfigMaps, each a dependent
 	oneSet  shape = "items"      // so many ConfigMaps, in one Set
+	pools   shape = "pools"      // an Each of so many items, with two ConfigMaps each
 	slow    shape = "slow"       // slowNodes
 )
 
@@ -37,7 +38,7 @@ func parents(node int) []int {
 }
 
 func (s shape) dependents(size int) int {
-	return map[shape]int{seven: 7, layered: size, oneSet: 1}[s]
+	return map[shape]int{seven: 7, layered: size, oneSet: 1, pools: 2 * size}[s]
 }
 
 // declare builds the workflow. called is told of each call of a Desired.
@@ -53,6 +54,8 @@ func (s shape) declare(size int, called func(dependent string)) (*workflow.Workf
 			called("")
 			time.Sleep(slowWork(node))
 		})
+	case pools:
+		addPools(b, size, called)
 	case oneSet:
 		b.Add("Items", &dependent.Set[*app, *corev1.ConfigMap]{Desired: func(_ *dependent.Scope, a *app) ([]*corev1.ConfigMap, error) {
 			called("")
@@ -64,6 +67,31 @@ func (s shape) declare(size int, called func(dependent string)) (*workflow.Workf
 		}})
 	}
 	return b.Build()
+}
+
+// addPools adds an Each that changes one item at a time, and a dependent that reads all its items.
+func addPools(b *workflow.Builder[*app], n int, called func(dependent string)) {
+	items := make([]int, n)
+	for i := range items {
+		items[i] = i
+	}
+	each := &workflow.Each[*app, int]{Items: func(*app) ([]int, error) { return items, nil }, Key: strconv.Itoa, AtOnce: 1}
+	var members [2]workload.Object[*corev1.ConfigMap]
+	for i := range members {
+		members[i].Desired = func(s *dependent.Scope, a *app) (*corev1.ConfigMap, error) {
+			called("")
+			return numberedConfigMap(a, 2*each.Item(s)+i), nil
+		}
+	}
+	group := b.Each("Pools", each)
+	group.Add("First", &members[0])
+	group.Add("Second", &members[1]).DependsOn(&members[0])
+	b.Add("Names", &dependent.Value[*app, []string]{Compute: func(s *dependent.Scope, _ *app) (names []string, _ error) {
+		for _, key := range each.Keys(s) {
+			names = append(names, members[1].Get(each.At(s, key)).Name)
+		}
+		return names, nil
+	}}).DependsOn(group.All())
 }
 
 // addConfigMaps adds n dependents, each after its parents. Their Desired begins with work.
