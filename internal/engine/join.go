@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/espalier/espalier/internal/content"
@@ -32,7 +33,11 @@ func (s *step) join() {
 		if it := from.node.item; it != nil && !p.isListed(it) {
 			continue
 		}
-		s.follow(edge, from)
+		if from.joint != nil && !edge.OnlyWritten { // a line above holds back only what depends on this member
+			s.behind, j.inLine = cmp.Or(s.behind, from.behind), cmp.Or(j.inLine, from.joint.inLine)
+		} else {
+			s.follow(edge, from)
+		}
 		edge.blockers(from, func(other *step) { j.unready = noted(j.unready, other) })
 		if from.node.item != nil {
 			s.seen, edge.OnlyWritten = content.Mix(s.seen, from.visibleVersion()), true
