@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/report"
@@ -91,7 +92,7 @@ func (s *Scope) Act(action Action, subject string, fn func() error) error {
 
 // AwaitTurn returns nil if the dependent may act now, and unless that is a Create, for the rest of the method.
 // If the change must wait for a slot in a rollout, or for its item's turn in an Each, return the error as it is.
-// A Create need not wait, nor an Update that is a repair: the dependent was ready in this process, with the same inputs.
+// A Create need not wait, nor an Update that is a repair; see [Scope.Wants].
 //
 // [Scope.Act] asks by itself. Call AwaitTurn first if something is stored before
 // the act, or to pass works. That judges the thing as it is, and may be nil: a broken one needs no slot.
@@ -104,12 +105,20 @@ func (s *Scope) AwaitTurn(action Action, works func() error) error {
 	return err
 }
 
+// Wants says what the dependent should be now, as any text that changes with that. Call it in each Converge, before
+// an act. An Update is then a repair if this process has seen the dependent provided for the same text. Without
+// Wants, it is one only if the inputs are the same and no event or Volatile has made the dependent run.
+func (s *Scope) Wants(text string) {
+	defer s.inner().Lock()()
+	s.inner().Wants(content.HashTexts(1, text))
+}
+
 func (s *Scope) admit(action Action, works func() error) error {
 	inner := s.inner()
 	if err := inner.MayChange(); err != nil {
 		return err
 	}
-	if action == Create || actions[action].repairs && inner.Drifted() {
+	if action == Create || actions[action].repairs && inner.Repairs() {
 		return inner.AdmitAtOnce()
 	}
 	_, err := inner.Admit(works)

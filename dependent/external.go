@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/dump"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -117,6 +118,7 @@ func (e *External[P, T]) Converge(s *Scope, primary P) error {
 	if err != nil {
 		return err
 	}
+	s.Wants(id + " " + dump.ForHash(desired))
 	actual, err := e.observe(s, primary, id)
 	if err != nil {
 		return aboutThing(id, err)

@@ -267,6 +267,11 @@ func (t *Task[P]) Inspect(s *Scope, primary P) error {
 // Remove implements [Dependent].
 func (t *Task[P]) Remove(s *Scope, primary P) error {
 	r, err := t.load(s)
+	if r.Value.Running && !s.Deleting() {
+		if err := s.AwaitTurn(Undo, r.atRest); err != nil {
+			return err
+		}
+	}
 	if r.jobs != nil {
 		if err := r.jobs.Remove(s, primary); err != nil {
 			return err

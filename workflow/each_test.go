@@ -313,7 +313,7 @@ func TestTaskOfAnItem(t *testing.T) {
 			},
 		})
 	})
-	wantEqual(t, "the first runs", runs, []string{"a=1", "b=1"})
+	wantEqual(t, "the first runs", slices.Sorted(slices.Values(runs)), []string{"a=1", "b=1"})
 
 	runs = nil
 	k.list("a=stuck b=stuck").writes("update a-config, update a")

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/pass"
@@ -63,14 +64,26 @@ func (r *Reconciler[P]) initRollout(given any) error {
 		Line:     rollout.Line{AtOnce: options.AtOnce, Wake: kind.Wake, Holders: r.slotHolders},
 		Patience: cmp.Or(options.Patience, 10*time.Minute),
 		Place: func(primary client.Object) rollout.Place {
-			at := rollout.Place{Key: client.ObjectKeyFromObject(primary), Ready: r.readyCondition(primary)["status"] == string(metav1.ConditionTrue)}
-			if options.Rank != nil {
-				at.Rank = options.Rank(primary.(P))
+			return rollout.Place{
+				Key: client.ObjectKeyFromObject(primary), Rank: options.rankOf(primary.(P)),
+				Ready: r.readyCondition(primary)["status"] == string(metav1.ConditionTrue),
 			}
-			return at
 		},
 	}
 	return nil
+}
+
+// rankOf also runs in the informer's handler, where a panic would end the process.
+func (o RolloutOptions[P]) rankOf(primary P) int {
+	if o.Rank == nil {
+		return 0
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			log.Log.Error(fmt.Errorf("%v", cause), "A Rollout's Rank panicked", "primary", client.ObjectKeyFromObject(primary))
+		}
+	}()
+	return o.Rank(primary)
 }
 
 // showsEdits reports whether the primary's Go type has room for the generation that a pass has seen.

@@ -326,3 +326,59 @@ func TestRolloutIsCheckedAtSetup(t *testing.T) {
 	_, err = secrets.ForClient(c, workflow.Rollout(workflow.RolloutOptions[*corev1.Secret]{AtOnce: 1}))
 	wantIn(t, fmt.Sprint(err), "tells an edit by status.conditions")
 }
+
+func TestExternalTellsARepairFromAChangeByWhatIsDesired(t *testing.T) {
+	var buckets bucket.Service
+	k := rolling(t, func(k *built, b *workflow.Builder[*testApp]) {
+		e := bucketFor(&buckets, func(*dependent.Scope) string { return "id" }, func(*dependent.Scope) string { return k.build })
+		e.Volatile, e.Poll = true, time.Second
+		b.Add("Bucket", e)
+	})
+	k.takeTheSlot()
+	buckets.Edit(func(all map[string]bucket.Bucket) { all["id"] = bucket.Bucket{Value: "theirs", Mark: all["id"].Mark} })
+	buckets.Intercept = func(verb, _ string, do func()) error {
+		if verb == "update" {
+			return errors.New("try later")
+		}
+		do()
+		return nil
+	}
+	k.writes("").WantState(workflow.Failed, "Bucket")
+	buckets.Intercept = nil
+	k.writes("update Bucket id")
+
+	k.build = "2" // with no restart
+	k.writes("").WantState(workflow.Held, "Bucket")
+}
+
+func TestObjectThatIsReplacedInLineKeepsItsMarks(t *testing.T) {
+	k := rolling(t, func(k *built, b *workflow.Builder[*testApp]) { b.Add("Web", k.object("web")) })
+	free := k.takeTheSlot()
+	k.upgrade("2").writes("")
+	var web corev1.ConfigMap
+	k.Get("web", &web)
+	web.Labels, web.Annotations, web.OwnerReferences = nil, nil, nil
+	k.must(k.Client.Update(t.Context(), &web))
+	k.writes("update web")
+	k.Get("web", &web)
+	wantEqual(t, "its text", web.Data["text"], "1")
+	free()
+	k.restart().writes("update web")
+}
+
+func TestBuildWithoutARolloutDropsTheSlot(t *testing.T) {
+	k := rolling(t, func(k *built, b *workflow.Builder[*testApp]) { b.Add("Web", k.object("web")) })
+	k.upgrade("bad").writes("update web")
+	k.Restart(workflow.ReapplyEvery(time.Hour))
+	k.writes("")
+	k.stands("not Ready")
+	wantEqual(t, "the state", k.state(), "")
+}
+
+func TestPrimaryThatCannotStoreASlotSaysSo(t *testing.T) {
+	k := rolling(t, func(k *built, b *workflow.Builder[*testApp]) { b.Add("Web", k.object("web")) })
+	k.Restart(workflow.Rollout(workflow.RolloutOptions[*testApp]{AtOnce: 1, Rank: func(*testApp) int { panic("a bug") }}))
+	k.annotate("state.espalier.dev/test", "{damaged").upgrade("2").writes("")
+	k.stands("Ready, SlotRefused")
+	k.annotate("state.espalier.dev/test", "{}").writes("update web")
+}

@@ -71,6 +71,13 @@ func (c *SelfSigned[P]) Declare(site *dependent.Site) (dependent.Declaration[P],
 // Converge implements [dependent.Dependent].
 func (c *SelfSigned[P]) Converge(s *dependent.Scope, primary P) error {
 	part := c.secret()
+	// What is unready needs no slot in a rollout, so a renewal never waits until the certificate has expired.
+	part.Ready = func(s *dependent.Scope, _ P, secret *corev1.Secret) error {
+		if leaf, err := parse(secret); err == nil && !s.Now().Before(c.renewal(leaf.NotAfter)) {
+			return dependent.Wait("it is due for renewal")
+		}
+		return nil
+	}
 	return c.judge(s, part, part.Converge(s, primary))
 }
 

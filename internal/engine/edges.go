@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/espalier/espalier/internal/report"
@@ -90,13 +91,25 @@ func (e Edge) allows(from *step) bool {
 
 // follow notes an ancestor whose change must come before any of the step's own.
 func (s *step) follow(e Edge, from *step) {
-	switch {
-	case s.behind != nil:
-	case from.behind != nil:
-		s.behind = from.behind
-	case from.joint != nil && !e.OnlyWritten:
-		s.behind = from.joint.inLine
-	case from.Pending != 0 && (from.off || from.memo.unmet):
+	if s.behind = cmp.Or(s.behind, from.behind); s.behind == nil && from.Pending != 0 && (from.off || from.memo != nil && from.memo.unmet) {
 		s.behind = from
 	}
+	line := from.line
+	if from.joint != nil && !e.OnlyWritten && s.joint == nil {
+		line = cmp.Or(line, from.joint.inLine)
+	}
+	// Over edges that leave an Each and come back, an item would wait for those that wait for it.
+	if own := s.node.item; line != nil && s.line == nil && (own == nil || own.each != line.node.item.each) {
+		s.line = line
+	}
+}
+
+// ancestor returns the one whose change must come before the job's, if any. Surplus need not
+// wait for a line, since an item that has left waits for that surplus.
+func (j *job) ancestor() *step {
+	s := &j.pass.steps[j.index]
+	if j.mode == pruning {
+		return s.behind
+	}
+	return cmp.Or(s.behind, s.line)
 }

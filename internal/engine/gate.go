@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 
@@ -24,36 +25,33 @@ const (
 
 // Gated reports whether Admit may refuse.
 func (r *Run) Gated() bool {
-	s := &r.pass.steps[r.index]
-	return s.isClosed(report.ForAncestor) || !r.admitted && (s.needsSlot() || s.isClosed(report.ForTurn))
+	return r.isClosed(report.ForAncestor) || !r.admitted && (r.needsSlot() || r.isClosed(report.ForTurn))
 }
 
 // Admit comes before a change of something that exists, or the start of some work. If that must wait, the
 // error is the run's verdict. works judges the thing as it is, and may be nil: one that is broken needs no slot.
 func (r *Run) Admit(works func() error) (admitted bool, _ error) {
 	if !r.Gated() {
-		r.pass.steps[r.index].hadTurn = true
-		return true, nil
+		return r.pass.steps[r.index].admit(r), nil
 	}
 	s, judge := &r.pass.steps[r.index], func() error { return nil }
 	if works != nil {
 		judge = sync.OnceValue(works)
 	}
-	needsSlot := !s.isClosed(report.ForAncestor) && s.needsSlot() && judge() == nil
+	needsSlot := !r.isClosed(report.ForAncestor) && r.needsSlot() && judge() == nil
 	if needsSlot {
 		r.pass.wantedSlot.Store(true)
 	}
 	var gate report.Pending
 	switch {
-	case s.isClosed(report.ForAncestor):
+	case r.isClosed(report.ForAncestor):
 		gate = report.ForAncestor
-	case needsSlot && s.isClosed(report.ForSlot):
+	case needsSlot && r.isClosed(report.ForSlot):
 		gate = report.ForSlot
-	case s.isClosed(report.ForTurn):
+	case r.isClosed(report.ForTurn):
 		gate = report.ForTurn
 	default:
-		s.hadTurn = true
-		return true, nil
+		return s.admit(r), nil
 	}
 	wait := r.holdBack(gate)
 	if err := judge(); err != nil {
@@ -62,9 +60,43 @@ func (r *Run) Admit(works func() error) (admitted bool, _ error) {
 	return false, wait
 }
 
+func (s *step) admit(r *Run) bool {
+	s.hadTurn, r.changes = true, true
+	return true
+}
+
+// Wants says what the node should be, by a hash. Without it, that is taken to follow from its inputs.
+func (r *Run) Wants(hash uint64) { r.wants = hash }
+
+// Repairs reports whether the node has been what it should be now, so that someone else must
+// have changed it since. It is valid once the run has read all that it will.
+func (r *Run) Repairs() bool {
+	return r.last.met != 0 && r.last.met == r.aim() && (r.wants != 0 || r.seesAll())
+}
+
+func (r *Run) seesAll() bool { return !r.byEvent && !r.node.Volatile }
+
+func (r *Run) aim() uint64 {
+	if r.wants != 0 {
+		return r.wants
+	}
+	outside, _ := r.hashInputs(r.memo.reads)
+	return outside
+}
+
+// noteMet remembers what the node was last known to be, through failures and waits.
+func (r *Run) noteMet() {
+	switch m := r.memo; {
+	case r.mode == converging && m.Written && m.Pending == 0:
+		m.met = cmp.Or(r.wants, m.outside)
+	case !r.changes && !r.removes() && (r.wants != 0 || !r.byEvent || m.State == report.Failed):
+		m.met = r.last.met
+	}
+}
+
 // AdmitAtOnce is Admit for a creation, a repair, or work that is under way. Only an ancestor holds those back.
 func (r *Run) AdmitAtOnce() error {
-	if r.pass.steps[r.index].isClosed(report.ForAncestor) {
+	if r.isClosed(report.ForAncestor) {
 		return r.holdBack(report.ForAncestor)
 	}
 	return nil
@@ -79,51 +111,55 @@ func (r *Run) holdBack(gate report.Pending) error {
 		r.pending = gate
 	}
 	r.waitsForSlot = r.waitsForSlot || gate == report.ForSlot
-	return &report.Wait{Reason: r.pass.steps[r.index].waitsFor(gate), Watched: true, Pending: true}
+	return &report.Wait{Reason: r.waitsFor(gate), Watched: true, Pending: true}
 }
 
-func (s *step) needsSlot() bool {
-	return s.pass.input.Slot != SlotNotNeeded && !s.node.Immediate && !s.pass.deleting
+func (j *job) needsSlot() bool {
+	return j.pass.input.Slot != SlotNotNeeded && !j.node.Immediate && !j.pass.deleting
 }
 
-func (s *step) isClosed(gate report.Pending) bool {
-	p, it := s.pass, s.node.item
-	switch {
+func (j *job) isClosed(gate report.Pending) bool {
+	p, n := j.pass, j.node
+	switch it := n.item; {
 	case p.deleting || p.input.Unordered:
 		return false
 	case gate == report.ForAncestor:
-		return s.behind != nil
+		return j.ancestor() != nil
 	case gate == report.ForSlot:
-		return s.needsSlot() && p.input.Slot == SlotLacking
-	case it == nil || s.node.Immediate:
+		return j.needsSlot() && p.input.Slot == SlotLacking
+	case it == nil || n.Immediate:
 		return false
-	case p.hasLeft(s.node):
-		return !p.turns[it] || p.surplusBelow[s.node.declared] != nil
+	case p.hasLeft(n):
+		return !p.turns[it] || p.inTheWay[n.declared] != ""
+	case n.Stateful && p.lists[it.each].fresh[it.key]: // its first run is a part of its creation
+		return false
+	default:
+		each := &p.steps[p.eaches[it.each].node]
+		return !each.off && each.node.Each.AtOnce > 0 && !p.turns[it]
 	}
-	each := &p.steps[p.eaches[it.each].node]
-	return !each.off && each.node.Each.AtOnce > 0 && !p.turns[it]
 }
 
-// stillWaits reports whether all that a memo waits for is still closed.
-func (s *step) stillWaits(m *memo) bool {
+// stillWaits reports whether all that the job's memo waits for is still closed.
+func (j *job) stillWaits() bool {
+	m := j.memo
 	if m.Pending == 0 {
 		return true
 	}
-	return s.isClosed(m.Pending) && (m.Pending == report.ForAncestor) == (s.behind != nil) && (!m.waitsForSlot || s.isClosed(report.ForSlot))
+	return j.isClosed(m.Pending) && (m.Pending == report.ForAncestor) == (j.ancestor() != nil) && (!m.waitsForSlot || j.isClosed(report.ForSlot))
 }
 
-func (s *step) waitsFor(gate report.Pending) string {
+func (j *job) waitsFor(gate report.Pending) string {
 	what := "its change"
-	if s.off {
+	if j.removes() {
 		what = "its removal"
 	}
-	switch p := s.pass; {
-	case gate == report.ForAncestor:
-		return what + " waits for that of " + s.behind.Name
-	case gate == report.ForSlot:
+	switch p := j.pass; gate {
+	case report.ForAncestor:
+		return what + " waits for that of " + j.ancestor().Name
+	case report.ForSlot:
 		return what + " waits for a slot in the rollout"
 	default:
-		each := &p.nodes[p.eaches[s.node.item.each].node]
+		each := &p.nodes[p.eaches[j.node.item.each].node]
 		if each.Each.AtOnce == 0 {
 			return what + " waits for its turn"
 		}
@@ -147,7 +183,9 @@ func converge(r *Run) error {
 	err := r.node.Converge(r)
 	if r.pending != 0 && !r.memo.provided && report.AsWait(err) != nil {
 		r.memo.unmet = true
-		_ = r.node.Inspect(r) // it is known not to be as it should
+		if found := r.node.Inspect(r); found != nil && report.AsWait(found) == nil { // a Wait is no news
+			return found
+		}
 	}
 	return err
 }

@@ -92,7 +92,7 @@ func (j *job) isDue() bool {
 func (s *step) mayRecall() bool {
 	p, m := s.pass, s.memo
 	switch stale := p.memory.stale[s.index]; {
-	case !s.sameInputs() || stale&staleByEvent != 0 || !s.stillWaits(m):
+	case !s.sameInputs() || stale&staleByEvent != 0 || !s.stillWaits():
 		return false
 	case s.said:
 		return true
@@ -154,6 +154,7 @@ func (j *job) execute(method Method) {
 	j.judge(err)
 	if j.memo.stuck = r.stuck; j.mode != peeking {
 		j.schedule(err)
+		r.noteMet()
 	}
 	j.Verdict = j.memo.Verdict
 }
@@ -199,7 +200,7 @@ func (j *job) judgePending(works bool) {
 		m.earlier = r.before
 	}
 	if works {
-		m.State, m.Ready, m.Reason, m.Err = report.Held, true, j.pass.steps[j.index].waitsFor(r.pending), nil
+		m.State, m.Ready, m.Reason, m.Err = report.Held, true, j.waitsFor(r.pending), nil
 	}
 }
 

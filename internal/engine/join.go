@@ -33,10 +33,8 @@ func (s *step) join() {
 		if it := from.node.item; it != nil && !p.isListed(it) {
 			continue
 		}
-		if from.joint != nil && !edge.OnlyWritten { // a line above holds back only what depends on this member
-			s.behind, j.inLine = cmp.Or(s.behind, from.behind), cmp.Or(j.inLine, from.joint.inLine)
-		} else {
-			s.follow(edge, from)
+		if s.follow(edge, from); from.joint != nil && !edge.OnlyWritten {
+			j.inLine = cmp.Or(j.inLine, from.joint.inLine) // it holds back only what depends on this member
 		}
 		edge.blockers(from, func(other *step) { j.unready = noted(j.unready, other) })
 		if from.node.item != nil {

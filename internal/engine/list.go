@@ -27,6 +27,7 @@ type list struct {
 	entries     []Entry
 	positions   map[string]int
 	err         error
+	fresh       map[string]bool // the items that this process has begun to create, and that have not been ready yet
 }
 
 // errNotListed shows only if a takeover switches an Each on in the middle of a pass.
@@ -34,8 +35,8 @@ var errNotListed = &report.Wait{Reason: "its items have not been listed yet"}
 
 // Expand comes after Begin. It asks each Each for its items, and makes the pass one over the graph
 // that has them. traces yields the keys of the items that have left something behind, in any order and
-// any number of times. It reports whether the pass has another graph than before.
-func (p *Pass) Expand(traces func(each int) iter.Seq[string]) (changed bool) {
+// any number of times. complete is false if it may miss some. It reports whether the pass has another graph than before.
+func (p *Pass) Expand(traces func(each int) iter.Seq[string], complete bool) (changed bool) {
 	if len(p.eaches) == 0 {
 		return false
 	}
@@ -47,12 +48,16 @@ func (p *Pass) Expand(traces func(each int) iter.Seq[string]) (changed bool) {
 	p.forgetOldAnswers(p.input.State)
 	for k := range p.eaches {
 		e, l := &p.eaches[k], &p.lists[k]
-		failed := l.err != nil
+		failed, fresh := l.err != nil, l.fresh
 		if p.ask(e, l); failed != (l.err != nil) {
 			m.stale[e.node] |= staleByEvent
 		}
 		wanted[k] = p.keysOf(e, l, traces(e.node))
-		changed = changed || !e.has(wanted[k])
+		if l.fresh = fresh; !e.has(wanted[k]) {
+			if changed = true; complete {
+				l.fresh = e.freshIn(l, traces(e.node))
+			}
+		}
 	}
 	copy(m.lists, p.lists)
 	for i := range p.declared.nodes {
@@ -145,6 +150,45 @@ func (p *Pass) keysOf(e *each, l *list, traces iter.Seq[string]) keys {
 		all[i] = entry.Key
 	}
 	return keys{append(all, slices.Sorted(maps.Keys(others))...), len(l.entries)}
+}
+
+// freshIn returns the listed items that were fresh, or of which nothing is known.
+func (e *each) freshIn(l *list, traces iter.Seq[string]) map[string]bool {
+	fresh := make(map[string]bool, len(l.entries))
+	for key := range l.positions {
+		fresh[key] = true
+	}
+	known := func(key string) {
+		if !l.fresh[key] {
+			delete(fresh, key)
+		}
+	}
+	for key := range traces {
+		known(key)
+	}
+	for _, it := range e.items {
+		known(it.key)
+	}
+	return fresh
+}
+
+// noteCreated ends the creation of the items that are ready.
+func (p *Pass) noteCreated(k int) {
+	l, e := &p.lists[k], &p.eaches[k]
+	for key := range l.fresh {
+		if position, listed := l.positions[key]; listed {
+			steps, ready := p.stepsOf(e.items[position]), true
+			for i := range steps {
+				ready = ready && (steps[i].node.Role != Dependent || steps[i].Settled() && steps[i].State != report.Held)
+			}
+			if ready {
+				delete(l.fresh, key)
+			}
+		}
+	}
+	if len(l.fresh) == 0 {
+		p.memory.lists[k].fresh = nil
+	}
 }
 
 // ListError says why the items of an Each are not known, if they are not.

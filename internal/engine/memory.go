@@ -36,6 +36,7 @@ type memo struct {
 	report.Verdict
 	inputs  uint64 // hash of all that the run depended on; 0 if it cannot be reused
 	outside uint64 // hash of the inputs apart from what the node has made
+	met     uint64 // what Run.Repairs compares with; 0 if nothing is known
 	primary uint64 // the primary's fingerprint
 	reads   []int32
 

@@ -120,8 +120,13 @@ func (r *Run) Rivals() []int {
 		return nil // it removes nothing, and they may be running
 	}
 	rivals := r.pass.steps[r.index].rivals
-	if absent := func(rival int) bool { return r.pass.steps[rival].State == report.Absent }; slices.ContainsFunc(rivals, absent) {
-		return slices.DeleteFunc(slices.Clone(rivals), absent)
+	// Work that has not been let start has nothing that it could take over.
+	wantsNothing := func(rival int) bool {
+		s := &r.pass.steps[rival]
+		return s.State == report.Absent || s.Pending != 0 && s.node.Pruning == AtOnce
+	}
+	if slices.ContainsFunc(rivals, wantsNothing) {
+		return slices.DeleteFunc(slices.Clone(rivals), wantsNothing)
 	}
 	return rivals
 }

@@ -51,6 +51,8 @@ type World interface {
 type Sight struct {
 	Hash  uint64
 	Count int
+	// Stored is true if it has state.
+	Stored bool
 	// Unavailable is true if some of it cannot be seen now.
 	Unavailable bool
 }
@@ -66,7 +68,9 @@ type Input struct {
 	Paused bool
 	// Unordered runs every node that is switched on, as if nothing were blocked or held.
 	Unordered bool
-	Slot      Slot
+	// Turn names an item that may change whatever the others do, as in "Pools[hot]".
+	Turn string
+	Slot Slot
 }
 
 // Pass is one run of a graph for one primary. After Begin, Expand and Decide come either Converge
@@ -91,10 +95,10 @@ type Pass struct {
 	surplus     *search // while it prunes
 	unprepared  *job    // the one that has failed in Prepare, if any
 
-	lists        []list         // by Each
-	turns        map[*item]bool // the items that may change in this walk
-	surplusBelow map[int]*step  // by declared member: what must go before its copies that have left
-	wantedSlot   atomic.Bool
+	lists      []list         // by Each
+	turns      map[*item]bool // the items that may change in this walk
+	inTheWay   map[int]string // by declared member: why its copies that have left cannot go yet
+	wantedSlot atomic.Bool
 
 	mu       sync.Mutex // guards the rest
 	peeks    map[peek]func() *job
@@ -109,6 +113,7 @@ type step struct {
 	switches
 	lasting
 	behind    *step  // the ancestor whose change must come before any of this one's
+	line      *step  // the same, for a member above whose change only waits for its turn
 	joint     *joint // set for a Join
 	skipped   bool   // it was blocked, although it is reported as held
 	dormant   bool   // blocked only by kinds that are not served

@@ -68,7 +68,7 @@ func (v pruner) Try(i int) bool {
 	}
 	j := s.prune.init(v.Pass, i, pruning, s.memo.prune)
 	s.rivals = v.rivals.switchedOn(v.Pass, i)
-	if !s.Ran && j.sameInputs() && s.stillWaits(j.memo) && (s.said || !j.isDue()) {
+	if !s.Ran && j.sameInputs() && j.stillWaits() && (s.said || !j.isDue()) {
 		j.Verdict = j.memo.Verdict
 		return true
 	}
@@ -146,9 +146,13 @@ func (r *Run) AwaitDescendants() error {
 	}
 	if below := r.pass.surplus.below(r.index); below != nil {
 		r.unsettled = true
-		return report.WaitForEvent("to be removed after what %s no longer wants", below.Name)
+		return report.WaitForPeer("%s", afterSurplusOf(below))
 	}
 	return nil
+}
+
+func afterSurplusOf(below *step) string {
+	return "to be removed after what " + below.Name + " no longer wants"
 }
 
 // mayHaveSurplus is for a step whose pruning is over.

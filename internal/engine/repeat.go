@@ -24,7 +24,9 @@ func (p *Pass) repeat(turns map[*item]bool) {
 	for i := range p.steps {
 		s, was := &p.steps[i], &last[i]
 		s.mode, s.switches, s.lasting, s.wantsTurn = was.mode, was.switches, was.lasting, was.wantsTurn
-		if s.said = s.said || was.hasSaid(); was.Ran || len(was.Changes) > 0 {
+		// A check must see what the item's turn does, before the next item gets its own.
+		checks := turns[s.node.item] && s.node.Volatile && (s.node.ReadOnly || s.node.Opaque)
+		if s.said = (s.said || was.hasSaid()) && !checks; was.Ran || len(was.Changes) > 0 {
 			s.before = new(was.Outcome)
 		}
 	}

@@ -26,6 +26,8 @@ type Run struct {
 
 	pending      report.Pending // the gate that has refused it a change
 	waitsForSlot bool
+	changes      bool // one has been admitted
+	wants        uint64
 	admitted     bool
 }
 
@@ -81,12 +83,12 @@ func (r *Run) Past() Past {
 func (r *Run) SameCause() (known, all bool) {
 	outside, _ := r.hashInputs(r.memo.reads)
 	known = r.before.outside == outside
-	return known, known && !r.byEvent && !r.node.Volatile
+	return known, known && r.seesAll()
 }
 
-// Unchanged is the known cause of SameCause, for a run that has yet to read its inputs.
+// Unchanged is the second answer of SameCause, for a run that has yet to read its inputs.
 func (r *Run) Unchanged() bool {
-	if r.before.mode != r.mode {
+	if r.before.mode != r.mode || !r.seesAll() {
 		return false
 	}
 	outside, _ := r.hashInputs(r.before.reads)

@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -10,8 +12,9 @@ import (
 // asked for, it makes ready for another Converge and Prune in which they do, and returns true.
 func (p *Pass) RepeatWithTurns() bool {
 	var turns map[*item]bool
-	p.peeks, p.surplusBelow = nil, nil
+	p.peeks, p.inTheWay = nil, nil
 	for k := range p.eaches {
+		p.noteCreated(k)
 		for _, it := range p.nextIn(&p.eaches[k]) {
 			if turns == nil {
 				turns = map[*item]bool{}
@@ -30,28 +33,26 @@ type standing struct {
 	*item
 	asks    bool
 	unready bool // it counts against AtOnce
+	curable bool // all that is wrong with it has a change that waits for its turn
 	begun   bool // it has left the list, and is partly removed
 }
 
 // nextIn returns the items that have their turn. It goes by what the pass has found, and so needs nothing stored.
 func (p *Pass) nextIn(e *each) (next []*item) {
-	asks := func(it *item) bool {
-		for i := range e.members {
-			if p.steps[it.first+i].asks(true) {
-				return true
-			}
-		}
-		return false
-	}
-	if !slices.ContainsFunc(e.items, asks) {
+	if !slices.ContainsFunc(e.items, p.asksForTurn) {
 		return nil
 	}
-	p.findSurplusBelow(e)
-	atOnce, line, unready := p.nodes[e.node].Each.AtOnce, []standing(nil), 0
+	p.findWhatIsInTheWay(e)
+	atOnce, line := p.nodes[e.node].Each.AtOnce, []standing(nil)
+	var unready, curable int
+	var first *item // of those that are unready
 	for _, it := range e.items {
 		at := p.standingOf(it, atOnce > 0)
 		if at.unready {
-			unready++
+			unready, first = unready+1, cmp.Or(first, it)
+		}
+		if at.curable {
+			curable++
 		}
 		if at.asks {
 			line = append(line, at)
@@ -59,53 +60,121 @@ func (p *Pass) nextIn(e *each) (next []*item) {
 	}
 	for _, begun := range []bool{true, false} {
 		for _, at := range line {
-			switch {
-			case at.begun != begun:
-			case atOnce == 0 || at.unready && (unready <= atOnce || p.isBroken(at.item)):
-				next = append(next, at.item)
-			case !at.unready && unready < atOnce:
-				next, unready = append(next, at.item), unready+1
+			// Those that wait for their cure hold back the healthy ones, and not each other.
+			others := unready - curable
+			if !at.unready {
+				others = unready
+			} else if !at.curable {
+				others--
+			}
+			if at.begun != begun || atOnce > 0 && others >= atOnce && p.input.Turn != p.nameOf(at.item) && (!at.unready || !p.isBroken(at.item)) {
+				continue
+			}
+			if next = append(next, at.item); !at.unready {
+				unready++
+			} else if at.curable {
+				curable--
 			}
 		}
+	}
+	if next == nil && first != nil {
+		p.sayWhoHoldsUp(e, first)
 	}
 	return next
 }
 
+func (p *Pass) asksForTurn(it *item) bool {
+	steps := p.stepsOf(it)
+	for i := range steps {
+		if steps[i].asks(true) {
+			return true
+		}
+	}
+	return false
+}
+
+func (g *Graph) nameOf(it *item) string {
+	return member.Item(g.nodes[g.eaches[it.each].node].Name, it.key)
+}
+
+// sayWhoHoldsUp is for an unready item whose members do not show it, as those of one that has left may not.
+func (p *Pass) sayWhoHoldsUp(e *each, it *item) {
+	steps := p.stepsOf(it)
+	for i := range steps {
+		if s := &steps[i]; s.node.Role == Dependent && (!s.Settled() || s.prune != nil && !s.prune.Settled()) {
+			return
+		}
+	}
+	if s := &p.steps[e.node]; s.State == report.Ready {
+		s.State, s.Ready, s.Reason = report.Waiting, false, "its items wait for "+p.nameOf(it)
+	}
+}
+
 func (p *Pass) standingOf(it *item, judge bool) standing {
 	at, steps, left := standing{item: it}, p.stepsOf(it), !p.isListed(it)
+	var incurable bool
 	for i := range steps {
 		s := &steps[i]
 		if s.node.Role != Dependent {
 			continue
 		}
-		switch below := p.surplusBelow[s.node.declared]; {
+		switch why := p.inTheWay[s.node.declared]; {
 		case !s.asks(true):
-		case left && below != nil:
-			s.Reason = "to be removed after what " + below.Name + " no longer wants"
+		case left && why != "":
+			s.State, s.Ready, s.Reason = report.Removing, false, why
+			continue
 		case s.hadTurn: // it keeps changing, so the pass must end without it
-			at.unready, p.restless = true, true
+			at.unready, incurable, p.restless = true, true, true
 		default:
 			at.asks = true
 		}
-		at.unready = at.unready || s.isUnready()
+		if s.isUnready() {
+			at.unready = true
+			if s.awaitsCure(steps) {
+				at.curable = true
+			} else if s.State != report.Blocked {
+				incurable = true
+			}
+		}
 		at.begun = at.begun || left && s.isPartlyRemoved()
 	}
-	if left && judge && !at.unready {
+	if at.curable = at.curable && at.asks && !incurable; left && judge && !at.unready {
 		at.unready = p.isBroken(it)
 	}
 	return at
 }
 
-// isUnready is false of a step that is only waiting in the line, itself or through an ancestor.
+// isUnready is false of a step that is only waiting in the line, itself or through another node.
 func (s *step) isUnready() bool {
-	if pruned := s.prune; pruned != nil && pruned.State != 0 && !pruned.Settled() {
-		return true
+	unready := func(j *job) bool {
+		wait := report.AsWait(j.Err)
+		return j.State != 0 && !j.Settled() && (wait == nil || !wait.ForPeer)
 	}
-	return !s.Settled() && (s.behind == nil || s.State != report.Blocked && s.pass.world.Sight(s.index).Count > 0)
+	switch {
+	case s.prune != nil && unready(s.prune):
+		return true
+	case s.State == report.Blocked:
+		return !s.off && !s.Ready && s.ancestor() == nil
+	}
+	return unready(&s.job) && (s.ancestor() == nil || s.pass.world.Sight(s.index).Count > 0)
+}
+
+// awaitsCure reports whether an unready step has a change that waits for its turn, or has failed on what such a change is to replace.
+func (s *step) awaitsCure(item []step) bool {
+	for i := range item {
+		if other := &item[i]; other.asks(true) && (other == s || s.State == report.Failed && s.pass.Below(s.index, other.index)) {
+			return true
+		}
+	}
+	return false
 }
 
 // isPartlyRemoved reports whether a removal is known to have begun, or an object that every item has is missing.
+// Work that the item has left midway counts too.
 func (s *step) isPartlyRemoved() bool {
+	if m := s.memo; s.State == report.Blocked && m != nil && m.mode == converging {
+		return s.node.Stateful && m.State == report.Waiting
+	}
 	if s.Pending != 0 && s.State != report.Blocked {
 		earlier := s.memo.earlier
 		return earlier != nil && earlier.mode == removing && earlier.State != report.Absent
@@ -141,20 +210,28 @@ func (p *Pass) isBroken(it *item) bool {
 	return false
 }
 
-// findSurplusBelow notes what must go before the items that have left the list: the surplus of descendants outside the Each.
-func (p *Pass) findSurplusBelow(e *each) {
+// findWhatIsInTheWay notes what must come before the removal of the items that have left the list.
+func (p *Pass) findWhatIsInTheWay(e *each) {
 	if len(e.items) == e.listed {
 		return
+	}
+	if p.inTheWay == nil {
+		p.inTheWay = map[int]string{}
 	}
 	outside := p.newSearch(func(s *step) bool {
 		return (s.node.item == nil || p.eaches[s.node.item.each].node != e.node) && s.mayHaveSurplus()
 	})
-	for i := range e.members {
-		if below := outside.below(e.members[i].declared); below != nil {
-			if p.surplusBelow == nil {
-				p.surplusBelow = map[int]*step{}
+	for position := range e.members {
+		n := &e.members[position]
+		if below := outside.below(n.declared); below != nil {
+			p.inTheWay[n.declared] = afterSurplusOf(below)
+		}
+		// An item may only have a new key. Unlike an object, a thing outside Kubernetes cannot be handed over.
+		for i := 0; i < e.listed && n.Container && n.Stateful; i++ {
+			if s := &p.steps[e.items[i].first+position]; !s.off && !s.Written && !p.world.Sight(s.index).Stored {
+				p.inTheWay[n.declared] = report.MayBeWantedReason(s.Name)
+				break
 			}
-			p.surplusBelow[e.members[i].declared] = below
 		}
 	}
 }

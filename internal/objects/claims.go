@@ -113,7 +113,7 @@ func (w *work) wantedElsewhere(key client.ObjectKey) (wanted bool, err error) {
 				return true, nil
 			case err == nil && m.namedFor != p.primary.Fingerprint && len(p.indexed(nil, rival)) == 0:
 				w.result.Unsettled = true
-				err = report.WaitForEvent("kept until it is known whether %s wants it", pt.Name)
+				err = report.WaitForPeer("%s", report.MayBeWantedReason(pt.Name))
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -211,8 +212,7 @@ func (w *work) update(t *want, live client.Object) error {
 	changed := verdict.Changed && it.settled != t.fingerprint() // someone may have removed the digest
 	if changed || writer.NeedsTakeover(live) {
 		if admitted, err := w.Gate.Admit(func() error { return w.readiness(live) }); !admitted {
-			w.holdBack(t)
-			return err
+			return cmp.Or(w.holdBack(t, live), err)
 		}
 	}
 	why := w.causeOf(verdict, it, live)
@@ -221,6 +221,9 @@ func (w *work) update(t *want, live client.Object) error {
 	}
 	if err := w.confirmClaim(live); err != nil {
 		return err
+	}
+	if changed {
+		it.settled = 0 // the write may be taken although it fails, and then a revert is a change too
 	}
 	written, err := w.write(t, func(ctx context.Context) (apply.Written, error) {
 		return writer.Update(ctx, t.desired, live, apply.UpdateOptions{
@@ -245,13 +248,23 @@ func (w *work) update(t *want, live client.Object) error {
 	return err
 }
 
-// holdBack leaves an object as it is. Descendants read that.
-func (w *work) holdBack(t *want) {
+// holdBack leaves an object's content as it is. Descendants read that.
+func (w *work) holdBack(t *want, live client.Object) error {
 	it := w.item(t.key)
+	if _, recorded := stamp.Read(live, w.kind); recorded && it.proven {
+		it.uid = hashUID(live)
+	} else if it.uid == hashUID(live) && !recorded { // someone has stripped our marks, and the next process would not know it
+		marked, err := w.putMarks(live)
+		if err != nil {
+			return err
+		}
+		w.setOwn(t.key, marked)
+	}
 	if it.pending, it.ready = true, false; t.found != nil { // its record does not lead here yet
 		it.foreign, w.result.Unwatched = true, true
 		w.obstacles = append(w.obstacles, cluster.Target{Namespace: t.key.Namespace, Name: t.key.Name})
 	}
+	return nil
 }
 
 // takenOver goes by our marks where a cache has stripped the managedFields.

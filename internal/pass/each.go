@@ -60,7 +60,7 @@ func (p *Pass) unreadableIn(each int) error {
 
 // expand gives the pass the graph of its primary. The stores must have been synced.
 func (p *Pass) expand() {
-	if !p.Engine.Expand(p.traces) {
+	if !p.Engine.Expand(p.traces, p.Objects.Complete()) {
 		return
 	}
 	var copies []objects.Copy

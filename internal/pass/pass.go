@@ -14,10 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/objects"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/stamp"
 )
 
 // Memory is what one pass over a primary leaves for the next. Losing it costs time,
@@ -31,6 +33,7 @@ type Memory struct {
 	hadFinalizer bool   // an earlier pass has seen it on the primary
 	loaded       bool   // the objects of the deleted primary have been listed live
 	arrival      arrival
+	refusal      *refusal // set while a slot cannot be had for an error
 
 	said   map[uint64]string // the nodes whose last run asked for an Event, by its hash
 	told   report.Told
@@ -71,6 +74,7 @@ func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached
 	r.Engine.Begin(ctx, &p.Engine, r.graph.Graph, &m.Engine, (*world)(p), engine.Input{
 		Primary: session.View, Fingerprint: session.Fingerprint, State: session.StateHash(session.First()),
 		Paused: session.Paused(), Unordered: session.Cluster.Mode() == cluster.Offline, Slot: p.openRollout(),
+		Turn: content.Annotation(session.View, stamp.TurnAnnotation),
 	})
 
 	var err error
@@ -125,7 +129,8 @@ func (p *Pass) converge() (err error) {
 		p.protectEarly()
 	}
 
-	walkErr := errors.Join(p.walk(), p.forgetGone())
+	p.walk()
+	forgetErr := p.forgetGone()
 	p.protectRest()
 	if m.checked == "" && err == nil {
 		err = session.RestoreMarks(p.idleKindNeedsFinalizer())
@@ -139,11 +144,11 @@ func (p *Pass) converge() (err error) {
 		session.Show(latest)
 		p.Engine.Reconsider(session.StateHash(latest))
 	}
-	return errors.Join(err, walkErr)
+	return errors.Join(err, forgetErr)
 }
 
 // walk converges and prunes, and does so again for as long as a change that was held back gets its slot or its turn.
-func (p *Pass) walk() error {
+func (p *Pass) walk() {
 	for {
 		p.Engine.Converge()
 		for node, reason := range p.Objects.Yielded() {
@@ -152,14 +157,14 @@ func (p *Pass) walk() error {
 			}
 		}
 		if p.Engine.AllFrozen() || p.Primary.Stopped() != nil || p.ctx.Err() != nil {
-			return nil
+			return
 		}
 		p.Primary.TimePassed()
 		p.Engine.Prune()
-		if has, err := p.takeSlot(); has {
+		if p.takeSlot() {
 			p.Engine.RepeatWithSlot()
-		} else if err != nil || !p.Engine.RepeatWithTurns() {
-			return err
+		} else if !p.Engine.RepeatWithTurns() {
+			return
 		}
 	}
 }
@@ -236,7 +241,8 @@ func (w *world) Sight(node int) (sight engine.Sight) {
 	sight.Hash, sight.Count, sight.Unavailable = w.Objects.Sum(node)
 	n := (*Pass)(w).node(node)
 	if n.Opaque || n.WritesPrimary() {
-		sight.Hash += w.Primary.EntryHash(w.Engine.At(node).Name)
+		name := w.Engine.At(node).Name
+		sight.Hash, sight.Stored = sight.Hash+w.Primary.EntryHash(name), n.Member && w.Primary.HasEntry(name)
 	}
 	if n.Each != nil {
 		sight.Unavailable = (*Pass)(w).unreadableIn(node) != nil

@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/engine"
@@ -53,21 +54,36 @@ func (p *Pass) openRollout() engine.Slot {
 	return engine.SlotLacking
 }
 
+// refusal is an error that has kept a slot from a primary. That leaves the line until its next try, so that it holds up no other.
+type refusal struct {
+	err      error
+	attempts int
+	retry    time.Time
+}
+
 // takeSlot reports whether the primary has a slot now, if its changes wait for one.
-func (p *Pass) takeSlot() (has bool, err error) {
-	session, line := &p.Primary, p.runner.Rollout
-	if line == nil || !p.Engine.WantsSlot() || p.wish() == stamp.RolloutSkip {
-		return false, nil
+func (p *Pass) takeSlot() (has bool) {
+	session, line, last, now := &p.Primary, p.runner.Rollout, p.memory.refusal, p.Engine.Clock.Now()
+	if line == nil || !p.Engine.WantsSlot() || p.wish() == stamp.RolloutSkip || last != nil && line.Wake != nil && now.Before(last.retry) {
+		return false
 	}
+	var err error
 	if _, has = session.Slot(); has {
 		err = session.ConfirmHandover() // an earlier leader may have given it up
 	} else if has, err = line.Ask(p.ctx, line.Place(session.Latest())); has {
-		err = p.saveSlot(stamp.Slot{
-			UID: session.View.GetUID(), Shard: session.View.GetLabels()[stamp.ShardLabel], Since: metav1.NewTime(p.Engine.Clock.Now()),
-		})
+		err = p.saveSlot(stamp.Slot{UID: session.View.GetUID(), Shard: session.View.GetLabels()[stamp.ShardLabel], Since: metav1.NewTime(now)})
 	}
-	p.rollout.usedSlot = has && err == nil
-	return p.rollout.usedSlot, aboutSlot("taking", err)
+	if p.rollout.usedSlot = has && err == nil; p.rollout.usedSlot {
+		p.memory.refusal = nil
+	} else if err = aboutSlot("taking", err); err != nil && p.ctx.Err() == nil {
+		log.FromContext(p.ctx).Error(err, "A primary has been refused a slot")
+		next := &refusal{err: err}
+		if last != nil {
+			next.attempts = last.attempts + 1
+		}
+		next.retry, p.memory.refusal = now.Add(p.Engine.Backoff(next.attempts)), next
+	}
+	return p.rollout.usedSlot
 }
 
 func (p *Pass) saveSlot(slot stamp.Slot) error {
@@ -85,6 +101,9 @@ func aboutSlot(doing string, err error) error {
 func (p *Pass) closeRollout() (err error) {
 	session, line, r := &p.Primary, p.runner.Rollout, &p.rollout
 	if line == nil {
+		if p.memory.digest == 0 && !session.Deleting && session.Cluster.Mode().Writes() && session.HasEntry(stamp.SlotEntry) {
+			_ = p.saveSlot(stamp.Slot{}) // an earlier build has left it, and this one may lack the right
+		}
 		return nil
 	}
 	key := session.Owner.Primary.Key()
@@ -109,7 +128,16 @@ func (p *Pass) closeRollout() (err error) {
 			return aboutSlot("looking for", readErr)
 		}
 	}
-	line.Passed(line.Place(session.Latest()), session.Latest().GetResourceVersion(), holds, wants && !skips)
+	if !wants || skips {
+		p.memory.refusal = nil
+	}
+	refused, untilRetry := p.memory.refusal, time.Duration(0)
+	if refused != nil {
+		if untilRetry = refused.retry.Sub(p.Engine.Clock.Now()); untilRetry > 0 {
+			p.Engine.WakeAfter(untilRetry)
+		}
+	}
+	line.Passed(line.Place(session.Latest()), session.Latest().GetResourceVersion(), holds, wants && !skips && untilRetry <= 0)
 
 	switch left := slot.Since.Add(line.Patience).Sub(p.Engine.Clock.Now()); {
 	case holds && ready:
@@ -125,10 +153,15 @@ func (p *Pass) closeRollout() (err error) {
 		r.standing = report.Edited
 	case wants && skips:
 		r.standing = report.Skipped
-	case wants:
-		if r.standing = report.WaitingForSlot; line.Wake == nil {
-			p.Engine.WakeAfter(p.Engine.Backoff(0)) // nothing else can call it back
+	case refused != nil:
+		if r.standing = report.SlotRefused; r.shown != r.standing {
+			p.Engine.Warn(report.Warning{Dependent: "Rollout", Reason: string(r.standing), Message: refused.err.Error()})
 		}
+	case wants:
+		r.standing = report.WaitingForSlot
+	}
+	if wants && !skips && line.Wake == nil {
+		p.Engine.WakeAfter(p.Engine.Backoff(0)) // nothing else can call it back
 	}
 	if r.standing == report.RolloutStalled && r.shown != r.standing {
 		p.Engine.Warn(report.Warning{Dependent: "Rollout", Reason: string(r.standing), Message: fmt.Sprintf(

@@ -18,6 +18,8 @@ type Wait struct {
 	Absent bool
 	// Pending is true if nothing is wrong, except that a change is held back.
 	Pending bool
+	// ForPeer is true if it only waits for another node.
+	ForPeer bool
 }
 
 func (w *Wait) Error() string { return w.Reason }
@@ -25,6 +27,11 @@ func (w *Wait) Error() string { return w.Reason }
 // WaitForEvent returns a Wait that is not polled.
 func WaitForEvent(format string, args ...any) error {
 	return &Wait{Reason: fmt.Sprintf(format, args...), Watched: true}
+}
+
+// WaitForPeer returns a Wait that the turn of another node will end.
+func WaitForPeer(format string, args ...any) error {
+	return &Wait{Reason: fmt.Sprintf(format, args...), Watched: true, ForPeer: true}
 }
 
 // AsWait returns the Wait that err wraps, unless err holds a failure as well.
@@ -112,6 +119,7 @@ const (
 	terminalFailure
 	polledWait
 	watchedWait
+	peerWait
 	pendingWait
 )
 
@@ -123,6 +131,8 @@ func gravity(err error) int {
 		return terminalFailure
 	case !wait.Watched:
 		return polledWait
+	case wait.ForPeer:
+		return peerWait
 	case wait.Pending:
 		return pendingWait
 	}

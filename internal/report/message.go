@@ -88,6 +88,11 @@ func BlockedReason(removing bool, by []string) string {
 	return "blocked by " + strings.Join(by, ", ")
 }
 
+// MayBeWantedReason is the reason of a dependent whose removal waits for another to say what it wants.
+func MayBeWantedReason(other string) string {
+	return "kept until it is known whether " + other + " wants it"
+}
+
 // OverdueReason is the reason of a dependent that has waited too long.
 func OverdueReason(timeout time.Duration, reason string) string {
 	return fmt.Sprintf("timed out after %s: %s", timeout, reason)

@@ -10,6 +10,7 @@ type Rollout string
 const (
 	WaitingForSlot Rollout = "WaitingForSlot"
 	Skipped        Rollout = "Skipped"
+	SlotRefused    Rollout = "SlotRefused"
 	HasSlot        Rollout = "HasSlot"
 	RolloutStalled Rollout = "RolloutStalled"
 	// Edited is read back by later passes: it is the only trace that an edit is still being applied.
@@ -20,6 +21,7 @@ const (
 var rolloutConditions = map[Rollout]metav1.Condition{
 	WaitingForSlot: rolloutCondition(WaitingForSlot, metav1.ConditionTrue, "Changes wait for a slot in the rollout"),
 	Skipped:        rolloutCondition(Skipped, metav1.ConditionTrue, "Changes wait, since an annotation says to skip the rollout"),
+	SlotRefused:    rolloutCondition(SlotRefused, metav1.ConditionTrue, "Changes wait, since taking a slot has failed; an Event has the error"),
 	HasSlot:        rolloutCondition(HasSlot, metav1.ConditionFalse, "It has a slot in the rollout until it is ready"),
 	RolloutStalled: rolloutCondition(RolloutStalled, metav1.ConditionFalse, "It keeps its slot in the rollout, since it does not become ready"),
 	Edited:         rolloutCondition(Edited, metav1.ConditionFalse, "An edit is being applied, which needs no slot"),
@@ -30,7 +32,7 @@ func rolloutCondition(reason Rollout, status metav1.ConditionStatus, message str
 }
 
 // Waits reports whether the primary has changes that wait.
-func (r Rollout) Waits() bool { return r == WaitingForSlot || r == Skipped }
+func (r Rollout) Waits() bool { return r == WaitingForSlot || r == Skipped || r == SlotRefused }
 
 // Holds reports whether it has a slot.
 func (r Rollout) Holds() bool { return r == HasSlot || r == RolloutStalled }

@@ -13,6 +13,9 @@ const (
 	// RolloutSkip takes its slot away, and gives it no other.
 	RolloutSkip = "skip"
 
+	// TurnAnnotation is for them too. It names an item of an Each that may change whatever the others do.
+	TurnAnnotation = "espalier.dev/turn"
+
 	// ShardLabel names the shard that serves a primary.
 	ShardLabel = "espalier.dev/shard"
 	// SlotEntry is the name of a Slot in the primary's state. No dependent that has state can have it.
