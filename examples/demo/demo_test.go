@@ -74,10 +74,11 @@ func TestMakeDemo(t *testing.T) {
 			t.Fatal(err)
 		}
 		story := strings.Join([]string{
-			"Creating OpenSearch shop/other", "-> apply statefulsets other-data", "DataNodes +Ready", "writes to dependents: 7,",
+			"Creating OpenSearch shop/other", "-> apply statefulsets other-data", `Pools\[data\].Nodes +Ready`, "writes to dependents: 8,",
 			"Restored", "writes to dependents: 1,", `logged: \d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}\S+\tINFO\t`,
 			"enabled to true", "writes to dependents: 2,", "enabled to false", "-> delete deployments other-dashboards",
-			"restart", "Requests: 0 ", "Volume claims kept: 3", "All five steps passed",
+			"version to 2.999.999", "-> apply statefulsets other-hot", `Pools\[warm\].Nodes +Held`, "Pools changed: 1 of 3. Nodes down: other-hot-0",
+			"back to 2.19.1", "-> delete pods other-hot-0", "restart sends", "Requests: 0 ", "Volume claims kept: 5", "All six steps passed",
 		}, ".*")
 		if !regexp.MustCompile("(?s)" + story).MatchString(out) {
 			t.Errorf("the output does not match %s", story)

@@ -117,7 +117,7 @@ func run(ctx context.Context, m *manifest) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, op.stop()) }()
-	return (&demo{manifest: m, client: c.Client, proxy: requests, operator: op}).run(ctx)
+	return (&demo{manifest: m, client: c.Client, node: c.Node, proxy: requests, operator: op}).run(ctx)
 }
 
 func startCluster(ctx context.Context) (*cluster.Cluster, error) {

@@ -117,7 +117,7 @@ func TestBadManifests(t *testing.T) {
 		"two":             {clean + "---\n" + edited("logs", "more"), "it has the OpenSearch logs and more; the demo takes one"},
 		"misspelt":        {edited("replicas", "replica"), `line 10: unknown field "spec.dataNodes.replica"; the fields there are replicas, resources, storage`},
 		"nested setting":  {clean + "    node: {attr: x}\n", "line 22: spec.settings.node must be a single value, not a map"},
-		"negative":        {edited("replicas: 3", "replicas: -1"), "line 10: spec.dataNodes.replicas should be greater than or equal to 1"},
+		"negative":        {edited("replicas: 3", "replicas: -1"), "line 10: spec.dataNodes.replicas should be greater than or equal to 0"},
 		"short version":   {edited(`"2.19.1"`, "2.19"), `line 8: spec.version should match '^[2-9]\.[0-9]{1,3}\.[0-9]{1,3}$', and is "2.19". Version is`},
 		"quantity":        {edited(`"0.5"`, "1e3"), "line 12: spec.dataNodes.resources.cpu should match"},
 		"no version":      {edited(`version: "2.19.1"`, ""), "line 7: spec.version: Required"},

@@ -41,7 +41,7 @@ func (d *demo) narrate(ctx context.Context) error {
 	for _, dependent := range d.search.Status.Dependents {
 		if d.states[dependent.Name] != dependent.State {
 			d.states[dependent.Name] = dependent.State
-			d.say(time.Now(), "%s", strings.TrimSpace(fmt.Sprintf("%-21s %-9s %s", dependent.Name, dependent.State, dependent.Reason)))
+			d.say(time.Now(), "%s", strings.TrimSpace(fmt.Sprintf("%-22s %-9s %s", dependent.Name, dependent.State, dependent.Reason)))
 		}
 	}
 	return client.IgnoreNotFound(err)
@@ -81,6 +81,9 @@ func (d *demo) finish(ctx context.Context, outcome string, check func(context.Co
 	since := time.Now()
 	err := d.await(ctx, func(ctx context.Context) error {
 		begun, ended := d.operator.passes()
+		if d.stuck {
+			begun, ended = 0, 0
+		}
 		if now := [2]int{begun, len(d.proxy.Requests())}; now != last || begun != ended {
 			last, since = now, time.Now()
 		}

@@ -5,35 +5,39 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
+	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/workflow"
 )
 
-// A cluster has seven objects, of which two are the dashboards'. Dedicated managers are one more.
-const allDependents, dashboardsDependents = 7, 2
+// A cluster has eight objects, of which two are the dashboards'. Dedicated managers are one more, and each pool two.
+const allDependents, dashboardsDependents, poolDependents = 8, 2, 2
 
 var ownedKinds = []schema.GroupVersionKind{
 	corev1.SchemeGroupVersion.WithKind("ConfigMap"), corev1.SchemeGroupVersion.WithKind("Service"),
 	appsv1.SchemeGroupVersion.WithKind("StatefulSet"), appsv1.SchemeGroupVersion.WithKind("Deployment"),
+	policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"),
 }
 
 // demo acts as a user through client, and sees all that the operator sends through proxy.
 type demo struct {
 	manifest *manifest
 	client   client.Client
+	node     *cluster.Node
 	proxy    *proxy.Proxy
 	operator *operator
 
@@ -41,6 +45,7 @@ type demo struct {
 	began  time.Time                 // the start of this step
 	told   int                       // the requests of this step that are narrated
 	states map[string]workflow.State // as last narrated
+	stuck  bool                      // the operator keeps looking at OpenSearch, so its passes do not break the silence
 }
 
 func (d *demo) run(ctx context.Context) error {
@@ -56,6 +61,7 @@ func (d *demo) run(ctx context.Context) error {
 		{"The graph converges", d.converge},
 		{"A hand edit is repaired", d.repair},
 		{"Dashboards are switched off", d.switchOff},
+		{"A bad change stops at its first pool, and the revert heals it", d.mistype},
 		{"A restart sends nothing", d.restart},
 		{"Deletion leaves only the data", d.remove},
 	} {
@@ -65,7 +71,7 @@ func (d *demo) run(ctx context.Context) error {
 			return fmt.Errorf("step %d failed: %w\nThe operator last logged:\n%s", i+1, err, strings.Join(log[max(0, len(log)-10):], "\n"))
 		}
 	}
-	fmt.Println("\nAll five steps passed.")
+	fmt.Println("\nAll six steps passed.")
 	return nil
 }
 
@@ -87,6 +93,10 @@ func (d *demo) converge(ctx context.Context) error {
 	sent, err := d.finish(ctx, "Ready", d.converged)
 	if err != nil {
 		return err
+	}
+	if len(d.search.Spec.NodePools) > 0 && *d.search.Spec.CoordinatingNodes.Replicas == 0 {
+		// The clients' Service follows whichever pool is ready first.
+		sent = sent.Where(func(r proxy.Request) bool { return r.Name != d.search.Name+"-http" || r.Code == http.StatusCreated })
 	}
 	return wantWrites(sent, d.wanted()+2) // the bootstrap's ConfigMap comes and goes
 }
@@ -133,11 +143,7 @@ func (d *demo) switchOff(ctx context.Context) error {
 
 func (d *demo) switchDashboards(ctx context.Context, on bool) error {
 	d.begin("Setting spec.dashboards.enabled to %t", on)
-	patch := fmt.Appendf(nil, `{"spec": {"dashboards": {"enabled": %t}}}`, on)
-	if err := d.client.Patch(ctx, &d.search, client.RawPatch(types.MergePatchType, patch)); err != nil {
-		return err
-	}
-	sent, err := d.finish(ctx, "Ready", d.converged)
+	sent, err := d.edit(ctx, fmt.Sprintf(`{"dashboards": {"enabled": %t}}`, on), "Ready", d.converged)
 	if err != nil {
 		return err
 	}
@@ -181,15 +187,12 @@ func (d *demo) remove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	claims := int(*d.search.Spec.DataNodes.Replicas)
-	if managers := d.search.Spec.ClusterManagerNodes; managers != nil {
-		claims += int(*managers.Replicas)
-	}
+	claims, _ := d.nodes()
 	if d.search.Spec.DeleteVolumes {
 		claims = 0
 	}
 	err = d.await(ctx, func(ctx context.Context) error {
-		return d.wantObjects(ctx, claims, corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"))
+		return d.wantObjects(ctx, int(claims), corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"))
 	})
 	if err != nil {
 		return err
@@ -211,7 +214,7 @@ func (d *demo) readResource(ctx context.Context) error {
 
 // wanted is the number of objects that the cluster should have.
 func (d *demo) wanted() int {
-	objects := allDependents
+	objects := allDependents + poolDependents*len(d.search.Spec.NodePools)
 	if !*d.search.Spec.Dashboards.Enabled {
 		objects -= dashboardsDependents
 	}
@@ -224,13 +227,14 @@ func (d *demo) wanted() int {
 // converged checks that the status says Ready, and that the objects bear it out.
 func (d *demo) converged(ctx context.Context) error {
 	spec, status := d.search.Spec, d.search.Status
+	_, dataNodes := d.nodes()
 	ready := meta.FindStatusCondition(status.Conditions, "Ready")
 	switch {
 	case ready == nil || ready.ObservedGeneration != d.search.Generation:
 		return errors.New("the operator has not reported on this spec")
 	case ready.Status != metav1.ConditionTrue:
 		return fmt.Errorf("it is not ready: %s", ready.Message)
-	case status.ReadyDataNodes != *spec.DataNodes.Replicas || status.ReadyCoordinatingNodes != *spec.CoordinatingNodes.Replicas:
+	case status.ReadyDataNodes != dataNodes || status.ReadyCoordinatingNodes != *spec.CoordinatingNodes.Replicas:
 		return fmt.Errorf("it is Ready with %d data nodes and %d coordinating nodes", status.ReadyDataNodes, status.ReadyCoordinatingNodes)
 	}
 	return d.wantObjects(ctx, d.wanted(), ownedKinds...)

@@ -5,6 +5,7 @@ package compat
 import (
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,7 +32,9 @@ func snapshot(t *testing.T, c *cluster.Cluster, labelled client.ListOption) map[
 	objects := map[string]kept{}
 	for kind, version := range kinds {
 		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": version, "kind": kind + "List"}}
-		must(t, c.Client.List(t.Context(), list, labelled))
+		if err := c.Client.List(t.Context(), list, labelled); !meta.IsNoMatchError(err) { // not every cluster has Apps
+			must(t, err)
+		}
 		for _, item := range list.Items {
 			// The cluster's own controllers remove these pods in their own time.
 			phase, _, _ := unstructured.NestedString(item.Object, "status", "phase")

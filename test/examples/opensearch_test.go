@@ -88,6 +88,19 @@ func TestValidation(t *testing.T) {
 		{what: "no version", spec: "version: null", refusal: "spec.version: Required"},
 		{what: "no replicas", spec: "coordinatingNodes: {replicas: 0}, dashboards: {replicas: 0}"},
 		{what: "no data nodes", spec: "dataNodes: {replicas: 0}", refusal: "spec.dataNodes.replicas"},
+		{what: "pools alone", spec: "dataNodes: {replicas: 0}, nodePools: [{name: a, roles: [data]}, {name: b-1, roles: [cluster_manager]}]"},
+		{what: "managers and a pool", spec: "dataNodes: {replicas: 0}, clusterManagerNodes: {}, nodePools: [{name: a, roles: [data]}]"},
+		{what: "no voter", spec: "dataNodes: {replicas: 0}, nodePools: [{name: a, roles: [data]}]", refusal: "the role cluster_manager"},
+		{what: "no pool with data", spec: "dataNodes: {replicas: 0}, nodePools: [{name: a, roles: [cluster_manager]}]", refusal: "the role data"},
+		{what: "longest names", name: strings.Repeat("a", 40), spec: "nodePools: [{name: abcdefghijk, roles: [data]}]"},
+		{what: "long names", name: strings.Repeat("a", 40), spec: "nodePools: [{name: abcdefghijkl, roles: [data]}]", refusal: "51 characters together"},
+		{what: "name of a pool", spec: "nodePools: [{name: Hot, roles: [data]}]", refusal: "spec.nodePools[0].name"},
+		{what: "name of a component", spec: "nodePools: [{name: config, roles: [data]}]", refusal: "other parts of the cluster"},
+		{what: "pool twice", spec: "nodePools: [{name: a, roles: [data]}, {name: a, roles: [ingest]}]", refusal: "Duplicate"},
+		{what: "no role", spec: "nodePools: [{name: a, roles: []}]", refusal: "spec.nodePools[0].roles"},
+		{what: "unknown role", spec: "nodePools: [{name: a, roles: [master]}]", refusal: "Unsupported value"},
+		{what: "empty pool", spec: "nodePools: [{name: a, roles: [data], replicas: 0}]", refusal: "spec.nodePools[0].replicas"},
+		{what: "the operator's setting in a pool", spec: "nodePools: [{name: a, roles: [data], settings: {node.roles: x}}]", refusal: "the operator decides"},
 		{what: "no managers", spec: "clusterManagerNodes: {replicas: 0}", refusal: "spec.clusterManagerNodes.replicas"},
 		{what: "half of security", spec: "security: {credentialsSecret: a}", refusal: "spec.security.certificateSecret: Required"},
 		{what: "cluster setting", spec: "clusterSettings: {cluster.routing.allocation.exclude._name: a}"},
@@ -130,13 +143,14 @@ func TestValidation(t *testing.T) {
 	}
 }
 
-func TestStorageCannotChange(t *testing.T) {
+func TestStorageCanOnlyGrow(t *testing.T) {
 	t.Parallel()
 	c := shared.Get(t)
 	for _, tc := range []struct{ from, patch, refusal string }{
 		{`{size: 1Gi}`, `{"storage": {"size": "1024Mi"}, "replicas": 5}`, ""},
-		{`{size: 1Gi}`, `{"storage": {"size": "2Gi"}}`, "cannot change"},
-		{`{size: 1Gi}`, `null`, "cannot change"},
+		{`{size: 1Gi}`, `{"storage": {"size": "2Gi"}}`, ""},
+		{`{size: 1Gi}`, `{"storage": {"size": "1023Mi"}}`, "cannot shrink"},
+		{`{size: 11Gi}`, `null`, "cannot shrink"},
 		{`{}`, `{"storage": {"className": "fast"}}`, "cannot change"},
 		{`{className: fast}`, `{"storage": {"className": "slow"}}`, "cannot change"},
 		{`{className: fast}`, `{"storage": null}`, "cannot change"},
@@ -147,6 +161,23 @@ func TestStorageCannotChange(t *testing.T) {
 			patch := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"dataNodes": `+tc.patch+`}}`))
 			wantRefusal(t, c.Client.Patch(t.Context(), u, patch), tc.refusal)
 		})
+	}
+}
+
+func TestWhatCanChangeInAPool(t *testing.T) {
+	t.Parallel()
+	c := shared.Get(t)
+	u := harness.Create(t, c, openSearch(t, c.Namespace(t), "logs", "nodePools: [{name: a, roles: [data, ingest]}]"))
+	for pools, refusal := range map[string]string{
+		`{name: b, roles: [ingest]}, {name: a, roles: [ingest, data], storage: {size: 11Gi}}`: "",
+		``:                         "",
+		`{name: a, roles: [data]}`: "roles: Invalid value",
+		`{name: a, roles: [data, ingest], storage: {size: 9Gi}}`:       "cannot shrink",
+		`{name: a, roles: [data, ingest], storage: {className: fast}}`: "cannot change",
+	} {
+		patch, err := yaml.ToJSON([]byte("spec: {nodePools: [" + pools + "]}"))
+		harness.Must(t, err)
+		wantRefusal(t, c.Client.Patch(t.Context(), u.DeepCopy(), client.RawPatch(types.MergePatchType, patch), client.DryRunAll), refusal)
 	}
 }
 

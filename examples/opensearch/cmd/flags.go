@@ -11,6 +11,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
 	"github.com/espalier/espalier/examples/opensearch/internal/controller"
+	"github.com/espalier/espalier/workflow"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
@@ -22,6 +23,7 @@ type flags struct {
 	interval time.Duration
 	rate     float64
 	burst    int
+	slots    int
 }
 
 func (f *flags) bind(set *flag.FlagSet) {
@@ -36,6 +38,7 @@ func (f *flags) bind(set *flag.FlagSet) {
 	set.DurationVar(&f.interval, "interval", 0, "The time, give or take 10%, between routine passes that call every function afresh. 0 means none.")
 	set.Float64Var(&f.rate, "bucket-rate", 0, "How many passes may start in a second. 0 means no limit.")
 	set.IntVar(&f.burst, "bucket-size", 100, "How many passes may start in a burst, with -bucket-rate.")
+	set.IntVar(&f.slots, "rollout-at-once", 0, "How many clusters may change at once for any reason but an edit of their own, such as a new build. 0 means no limit.")
 
 	set.BoolVar(&f.manager.LeaderElection, "leader-elect", false, "Work only while holding the Lease. Other replicas stand by with full caches.")
 	set.StringVar(&f.manager.LeaderElectionNamespace, "leader-election-namespace", "", "The namespace of the Lease. Empty means the pod's own.")
@@ -58,6 +61,18 @@ func (f *flags) scheduling() (schedule.Options[*v1alpha1.OpenSearch], error) {
 		options.Bucket = rate.NewLimiter(rate.Limit(f.rate), f.burst)
 	}
 	return options, nil
+}
+
+func (f *flags) setupOptions() ([]workflow.SetupOption, error) {
+	scheduling, err := f.scheduling()
+	options := []workflow.SetupOption{workflow.Schedule(scheduling)}
+	switch {
+	case f.slots < 0:
+		return nil, errors.New("-rollout-at-once must not be negative")
+	case f.slots > 0:
+		options = append(options, workflow.Rollout(workflow.RolloutOptions[*v1alpha1.OpenSearch]{AtOnce: f.slots}))
+	}
+	return options, err
 }
 
 func (f *flags) managerOptions(scheme *runtime.Scheme) (ctrl.Options, error) {

@@ -36,6 +36,14 @@ func TestFlagsReachTheSchedule(t *testing.T) {
 	}
 }
 
+func TestTheRolloutIsOffByDefault(t *testing.T) {
+	for line, want := range map[string]int{"": 1, "-rollout-at-once=0": 1, "-rollout-at-once=2": 2, "-rollout-at-once=-1": 0} {
+		if options, err := parse(t, line).setupOptions(); len(options) != want || (err != nil) != (want == 0) {
+			t.Errorf("%q gives %d options and the error %v; want %d", line, len(options), err, want)
+		}
+	}
+}
+
 func TestFlagsChooseTheLease(t *testing.T) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {

@@ -40,7 +40,7 @@ func main() {
 }
 
 func run(f *flags) error {
-	scheduling, err := f.scheduling()
+	setup, err := f.setupOptions()
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func run(f *flags) error {
 		return err
 	}
 	err = errors.Join(
-		w.SetupWithManager(mgr, workflow.Schedule(scheduling)),
+		w.SetupWithManager(mgr, setup...),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 	)

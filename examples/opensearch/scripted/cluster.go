@@ -133,7 +133,7 @@ func (c *Cluster) join(ctx context.Context, pod *corev1.Pod) error {
 	var config, seed corev1.ConfigMap
 	var claim corev1.PersistentVolumeClaim
 	container, founder := pod.Spec.Containers[0], ""
-	if err := cmp.Or(get(c.key.Name+"-config", &config), get("data-"+pod.Name, &claim)); err != nil {
+	if err := cmp.Or(get(configMapOf(pod), &config), get("data-"+pod.Name, &claim)); err != nil {
 		return err
 	}
 	for _, v := range container.Env {
@@ -161,6 +161,15 @@ func (c *Cluster) join(ctx context.Context, pod *corev1.Pod) error {
 	}
 	c.nodes[n.id], c.used[n.id] = n, true
 	return nil
+}
+
+func configMapOf(pod *corev1.Pod) string {
+	for _, volume := range pod.Spec.Volumes {
+		if volume.ConfigMap != nil {
+			return volume.ConfigMap.Name
+		}
+	}
+	return ""
 }
 
 func (c *Cluster) hasMajority() bool {

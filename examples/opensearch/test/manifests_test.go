@@ -48,7 +48,7 @@ func TestTheShippedRolesAreWhatTheCommandPrints(t *testing.T) {
 	var printed bytes.Buffer
 	root := &cobra.Command{}
 	root.AddCommand(cli.Commands(w, scheme, config.CRDs)...)
-	root.SetArgs([]string{"rbac", "--leader-election"})
+	root.SetArgs([]string{"rbac", "--leader-election", "--rollout"})
 	root.SetOut(&printed)
 	harness.Must(t, root.Execute())
 	want := documents[rbacv1.Role](t, printed.Bytes())

@@ -56,7 +56,7 @@ func TestFault32AnEmptyNodeWaitsItsTurn(t *testing.T) {
 	w := form(t, "dataNodes: {replicas: 2}, clusterManagerNodes: {replicas: 3}")
 	cluster.Eventually(t, "green", w.isGreen) // or losing a data node would turn it red
 	w.plan(func(pod *corev1.Pod) bool { return pod.Name == "logs-data-0" }, cluster.PodPlan{State: cluster.PodUnready})
-	w.awaitCondition("Ready", metav1.ConditionFalse, "DataNodes")
+	w.awaitCondition("Ready", metav1.ConditionFalse, "Pools[data].Nodes")
 	w.edit("clusterManagerNodes: {replicas: 2}")
 	w.awaitHeldUp("ScalingReady", "logs-manager-2 stays while logs-data-0 is out")
 	w.wantGone()
@@ -97,7 +97,7 @@ func TestAPodThatNeverStartedCanBeScaledAway(t *testing.T) {
 	w := form(t, "")
 	w.plan(func(pod *corev1.Pod) bool { return pod.Name > "logs-data-2" }, cluster.PodPlan{State: cluster.PodPending})
 	w.edit("dataNodes: {replicas: 5}")
-	w.awaitHeldUp("Ready", "DataNodes")
+	w.awaitHeldUp("Ready", "Pools[data].Nodes")
 	w.edit("dataNodes: {replicas: 3}")
 	w.awaitReady()
 	w.wantGone("data-4", "data-3")
@@ -131,7 +131,7 @@ func TestAPlanChangesNothingInOpenSearch(t *testing.T) {
 	result, err := w.workflow().Plan(t.Context(), w.Client, next)
 	harness.Must(t, err)
 	harness.Must(t, result.Err())
-	if len(result.Of("DataNodes").Changes) != 1 || len(result.Of("ClusterSettings").Changes) != 1 {
+	if len(result.Of("Pools[data].Nodes").Changes) != 1 || len(result.Of("ClusterSettings").Changes) != 1 {
 		t.Errorf("the plan lacks a change: %+v", result.Outcomes)
 	}
 	if after := w.script.Record().Writes; len(after) > len(before) {

@@ -15,7 +15,13 @@ import (
 
 // formSecured forms a cluster whose pods are ready once their port is open.
 func formSecured(t *testing.T, replicas string) *world {
-	w := start(t, "dataNodes: {replicas: "+replicas+"}, security: {credentialsSecret: both, certificateSecret: both}")
+	return start(t, "dataNodes: {replicas: "+replicas+"}, "+secured).secure()
+}
+
+const secured = "security: {credentialsSecret: both, certificateSecret: both}"
+
+// secure gives a cluster its Secret, and waits for it.
+func (w *world) secure() *world {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("logs-http."+w.Namespace+".svc", nil, nil)
 	w.Must(err)
 	w.Create(&corev1.Secret{

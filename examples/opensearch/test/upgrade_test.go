@@ -141,7 +141,7 @@ func TestAPodThatOnlyFailsItsProbeWaitsItsTurn(t *testing.T) {
 	w := form(t, "")
 	w.script.Play(scripted.Script{Slow: "logs-data-0"})
 	w.plan(func(pod *corev1.Pod) bool { return pod.Name == "logs-data-0" }, cluster.PodPlan{State: cluster.PodUnready})
-	w.awaitCondition("Ready", metav1.ConditionFalse, "DataNodes")
+	w.awaitCondition("Ready", metav1.ConditionFalse, "Pools[data].Nodes")
 	w.edit("version: 3.5.0")
 	w.awaitHeldUp("UpgradeReady", "logs-data-0 is out")
 	w.wantGone()
@@ -329,7 +329,7 @@ func TestAnUpgradeLeavesTheOtherDependentsAlone(t *testing.T) {
 		delete(now, "ClusterSettings")
 		return slices.Sorted(maps.Keys(now))
 	}
-	want := []string{"Dashboards.Version", "DataNodes", "Health", "Pods", "Scaling.Drain", "StatefulSets", "Upgrade.Joined", "Upgrade.Restart", "Upgrade.Version"}
+	want := []string{"Dashboards.Version", "DisruptionBudget", "Health", "Pods", "Pools.Nodes", "Routes", "Scaling.Drain", "StatefulSets", "Upgrade.Joined", "Upgrade.Restart", "Upgrade.Version"}
 	if diff := cmp.Diff(want, ran()); diff != "" {
 		t.Errorf("dependents that ran until the second node (-want +got):\n%s", diff)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -81,7 +82,7 @@ func form(t *testing.T, spec string) *world {
 	return w
 }
 
-func start(t *testing.T, spec string) *world {
+func start(t *testing.T, spec string, setup ...workflow.SetupOption) *world {
 	t.Helper()
 	c := shared.Get(t)
 	w := &world{Fixture: harness.New(t, c)}
@@ -106,7 +107,7 @@ func start(t *testing.T, spec string) *world {
 	}
 	w.StartOperator(harness.Config{Options: options, Setup: func(mgr manager.Manager) error {
 		backoff := schedule.Backoff{First: poll, Max: time.Second}
-		return w.workflow().SetupWithManager(mgr, workflow.Schedule(schedule.Options[*v1alpha1.OpenSearch]{Backoff: backoff}))
+		return w.workflow().SetupWithManager(mgr, append(setup, workflow.Schedule(schedule.Options[*v1alpha1.OpenSearch]{Backoff: backoff}))...)
 	}})
 
 	u := &unstructured.Unstructured{}
@@ -241,7 +242,7 @@ func (w *world) isLetGo(pod *corev1.Pod) bool {
 	set := &appsv1.StatefulSet{}
 	err := w.Client.Get(w.T.Context(), client.ObjectKey{Namespace: pod.Namespace, Name: strings.TrimSuffix(pod.GenerateName, "-")}, set)
 	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
-	return err == nil && ordinal >= int(*set.Spec.Replicas)
+	return apierrors.IsNotFound(err) || err == nil && ordinal >= int(*set.Spec.Replicas)
 }
 
 // wantGone checks which members have been taken out so far, and in what order.

@@ -14,10 +14,11 @@ import (
 // +kubebuilder:resource:path=opensearches
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 40",message="metadata.name may have at most 40 characters, since the names of pods and Services are made from it"
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z][^.]*$')",message="metadata.name must start with a letter and have no dots, since the names of Services are made from it"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.nodePools) || self.spec.nodePools.all(p, self.metadata.name.size() + p.name.size() <= 51)",message="metadata.name and the name of a pool may have at most 51 characters together, since the names of pods are made from them",fieldPath=".spec.nodePools"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Health",type=string,JSONPath=`.status.health`
 // +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`,description="The lowest version of any node"
-// +kubebuilder:printcolumn:name="Progress",type=string,JSONPath=`.status.progress`,description="Data and manager nodes that are ready and up to date, of those wanted"
+// +kubebuilder:printcolumn:name="Progress",type=string,JSONPath=`.status.progress`,description="Nodes of all pools that are ready and up to date, of those wanted"
 // +kubebuilder:printcolumn:name="Data",type=integer,JSONPath=`.status.readyDataNodes`,description="Data nodes that are ready",priority=1
 // +kubebuilder:printcolumn:name="Coordinating",type=integer,JSONPath=`.status.readyCoordinatingNodes`,description="Coordinating nodes that are ready",priority=1
 // +kubebuilder:printcolumn:name="Dashboards",type=boolean,JSONPath=`.spec.dashboards.enabled`,priority=1
@@ -37,6 +38,8 @@ type OpenSearch struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.clusterManagerNodes) == has(oldSelf.clusterManagerNodes)",message="cannot be added or removed",fieldPath=".clusterManagerNodes"
 // +kubebuilder:validation:XValidation:rule="has(self.security) == has(oldSelf.security)",message="cannot be added or removed, since nodes with and without TLS cannot talk",fieldPath=".security"
+// +kubebuilder:validation:XValidation:rule="self.dataNodes.replicas > 0 || has(self.nodePools) && self.nodePools.exists(p, 'data' in p.roles)",message="may be 0 only if a pool has the role data",fieldPath=".dataNodes.replicas"
+// +kubebuilder:validation:XValidation:rule="self.dataNodes.replicas > 0 || has(self.clusterManagerNodes) || has(self.nodePools) && self.nodePools.exists(p, 'cluster_manager' in p.roles)",message="may be 0 only with clusterManagerNodes, or if a pool has the role cluster_manager",fieldPath=".dataNodes.replicas"
 type OpenSearchSpec struct {
 	// Version is the tag of the official images: a full version of OpenSearch 2 or later, such as 2.19.1.
 	// A change upgrades the nodes one at a time.
@@ -49,6 +52,14 @@ type OpenSearchSpec struct {
 
 	// +optional
 	ClusterManagerNodes *ClusterManagerNodes `json:"clusterManagerNodes,omitempty"`
+
+	// NodePools are further nodes, beside dataNodes and clusterManagerNodes, which are the pools "data" and
+	// "manager". A change reaches one pool at a time. A pool that leaves the list is drained first.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=16
+	NodePools []NodePool `json:"nodePools,omitempty"`
 
 	// +optional
 	// +kubebuilder:default={}
@@ -115,6 +126,56 @@ type ClusterManagerNodes struct {
 	Storage Storage `json:"storage,omitzero"`
 }
 
+// NodePool is a StatefulSet of nodes that are alike.
+type NodePool struct {
+	// Name ends the names of the pool's objects. A pool with a new name is another pool.
+	// +kubebuilder:validation:MaxLength=30
+	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="!(self in ['bootstrap', 'config', 'coordinating', 'dashboards', 'data', 'discovery', 'http', 'manager', 'nodes'])",message="bootstrap, config, coordinating, dashboards, data, discovery, http, manager and nodes name other parts of the cluster"
+	Name string `json:"name"`
+
+	// Roles are the nodes' node.roles.
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot change; add a pool with the new roles, and remove this one"
+	Roles []Role `json:"roles"`
+
+	// +optional
+	// +kubebuilder:default=3
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=200
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// +optional
+	// +kubebuilder:default={}
+	Resources Resources `json:"resources,omitzero"`
+
+	// +optional
+	// +kubebuilder:default={}
+	Storage Storage `json:"storage,omitzero"`
+
+	// Settings go into opensearch.yml on this pool's nodes, over those of spec.settings. A change rolls only these nodes.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=32
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 200 && k.matches('^[\\\\w-]+([.][\\\\w-]+)*$'))",messageExpression="'%s is not the name of a setting: use letters, digits, _ and -, joined by dots, up to 200 characters'.format([self.filter(k, !(k.size() <= 200 && k.matches('^[\\\\w-]+([.][\\\\w-]+)*$')))[0]])",message="the name of a setting has only letters, digits, _ and -, joined by dots"
+	// +kubebuilder:validation:XValidation:rule="!self.exists(k, k.matches('^(cluster[.](name|initial_.*|routing[.]allocation[.](enable|exclude[.]pod)|blocks[.]read_only.*)|node[.](name|roles|attr[.]pod)|network[.](bind_|publish_)?host|(http|transport)[.]port|discovery[.](type|seed_hosts)|path[.](home|data)|plugins[.]security[.].*)$'))",message="the operator decides cluster.name, cluster.initial_*, cluster.routing.allocation.enable, cluster.routing.allocation.exclude.pod, cluster.blocks.read_only*, node.name, node.roles, node.attr.pod, network.host, network.bind_host, network.publish_host, http.port, transport.port, discovery.type, discovery.seed_hosts, path.home, path.data and plugins.security.*"
+	Settings map[string]SettingValue `json:"settings,omitempty"`
+}
+
+// Role is a job of a node, as OpenSearch names it.
+//
+// +kubebuilder:validation:Enum=cluster_manager;data;ingest;remote_cluster_client
+type Role string
+
+// The roles that a pool can have.
+const (
+	RoleClusterManager      Role = "cluster_manager"
+	RoleData                Role = "data"
+	RoleIngest              Role = "ingest"
+	RoleRemoteClusterClient Role = "remote_cluster_client"
+)
+
 // SettingValue is the text of a setting. Write a list with commas between its items.
 //
 // +kubebuilder:validation:MaxLength=1024
@@ -123,9 +184,10 @@ type SettingValue string
 
 // DataNodes hold the indices.
 type DataNodes struct {
+	// Replicas may be 0 if nodePools has nodes in their place.
 	// +optional
 	// +kubebuilder:default=3
-	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=200
 	Replicas *int32 `json:"replicas,omitempty"`
 
@@ -189,18 +251,18 @@ type Resources struct {
 	Memory resource.Quantity `json:"memory,omitzero"`
 }
 
-// Storage is the volume of one node. It cannot change, since a StatefulSet's claims cannot.
+// Storage is the volume of one node.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)",message="cannot change",fieldPath=".className"
 type Storage struct {
-	// Size is a quantity, such as 50Gi.
+	// Size is a quantity, such as 50Gi. It can grow, if the StorageClass allows volume expansion.
 	// +optional
 	// +kubebuilder:default="10Gi"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:Pattern=`^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$`
 	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('100Mi')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="must be from 100Mi to 1Pi"
-	// +kubebuilder:validation:XValidation:rule="quantity(string(self)) == quantity(string(oldSelf))",message="cannot change"
+	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity(string(oldSelf)))",message="cannot shrink"
 	Size resource.Quantity `json:"size,omitzero"`
 
 	// ClassName names the StorageClass. Leave it out for the default one.
@@ -216,7 +278,7 @@ type OpenSearchStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// Conditions has Ready, whose message names each dependent that holds the cluster up, and
-	// BootstrapReady, UpgradeReady, ScalingReady and DashboardsReady.
+	// PoolsReady, BootstrapReady, UpgradeReady, ScalingReady, VolumesReady and DashboardsReady.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -236,10 +298,11 @@ type OpenSearchStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// Progress, such as "2/3", counts the data and manager nodes that are ready and up to date, of those wanted.
+	// Progress, such as "2/3", counts the nodes of all pools that are ready and up to date, of those wanted.
 	// +optional
 	Progress string `json:"progress,omitempty"`
 
+	// ReadyDataNodes counts those of every pool with the role data.
 	// +optional
 	ReadyDataNodes int32 `json:"readyDataNodes"`
 

@@ -25,8 +25,7 @@ spec:
       jsonPath: .status.version
       name: Version
       type: string
-    - description: Data and manager nodes that are ready and up to date, of those
-        wanted
+    - description: Nodes of all pools that are ready and up to date, of those wanted
       jsonPath: .status.progress
       name: Progress
       type: string
@@ -123,8 +122,7 @@ spec:
                     type: object
                   storage:
                     default: {}
-                    description: Storage is the volume of one node. It cannot change,
-                      since a StatefulSet's claims cannot.
+                    description: Storage is the volume of one node.
                     properties:
                       className:
                         description: ClassName names the StorageClass. Leave it out
@@ -140,15 +138,16 @@ spec:
                         - type: integer
                         - type: string
                         default: 10Gi
-                        description: Size is a quantity, such as 50Gi.
+                        description: Size is a quantity, such as 50Gi. It can grow,
+                          if the StorageClass allows volume expansion.
                         maxLength: 20
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be from 100Mi to 1Pi
                           rule: '!quantity(string(self)).isLessThan(quantity(''100Mi''))
                             && !quantity(string(self)).isGreaterThan(quantity(''1Pi''))'
-                        - message: cannot change
-                          rule: quantity(string(self)) == quantity(string(oldSelf))
+                        - message: cannot shrink
+                          rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
                     type: object
                     x-kubernetes-validations:
                     - fieldPath: .className
@@ -284,9 +283,11 @@ spec:
                 properties:
                   replicas:
                     default: 3
+                    description: Replicas may be 0 if nodePools has nodes in their
+                      place.
                     format: int32
                     maximum: 200
-                    minimum: 1
+                    minimum: 0
                     type: integer
                   resources:
                     default: {}
@@ -325,8 +326,7 @@ spec:
                     type: object
                   storage:
                     default: {}
-                    description: Storage is the volume of one node. It cannot change,
-                      since a StatefulSet's claims cannot.
+                    description: Storage is the volume of one node.
                     properties:
                       className:
                         description: ClassName names the StorageClass. Leave it out
@@ -342,15 +342,16 @@ spec:
                         - type: integer
                         - type: string
                         default: 10Gi
-                        description: Size is a quantity, such as 50Gi.
+                        description: Size is a quantity, such as 50Gi. It can grow,
+                          if the StorageClass allows volume expansion.
                         maxLength: 20
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be from 100Mi to 1Pi
                           rule: '!quantity(string(self)).isLessThan(quantity(''100Mi''))
                             && !quantity(string(self)).isGreaterThan(quantity(''1Pi''))'
-                        - message: cannot change
-                          rule: quantity(string(self)) == quantity(string(oldSelf))
+                        - message: cannot shrink
+                          rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
                     type: object
                     x-kubernetes-validations:
                     - fieldPath: .className
@@ -363,6 +364,158 @@ spec:
                   DeleteVolumes deletes a node's volume claim when the node is scaled away, and all of them
                   with this resource. By default they are kept.
                 type: boolean
+              nodePools:
+                description: |-
+                  NodePools are further nodes, beside dataNodes and clusterManagerNodes, which are the pools "data" and
+                  "manager". A change reaches one pool at a time. A pool that leaves the list is drained first.
+                items:
+                  description: NodePool is a StatefulSet of nodes that are alike.
+                  properties:
+                    name:
+                      description: Name ends the names of the pool's objects. A pool
+                        with a new name is another pool.
+                      maxLength: 30
+                      pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: bootstrap, config, coordinating, dashboards, data,
+                          discovery, http, manager and nodes name other parts of the
+                          cluster
+                        rule: '!(self in [''bootstrap'', ''config'', ''coordinating'',
+                          ''dashboards'', ''data'', ''discovery'', ''http'', ''manager'',
+                          ''nodes''])'
+                    replicas:
+                      default: 3
+                      format: int32
+                      maximum: 200
+                      minimum: 1
+                      type: integer
+                    resources:
+                      default: {}
+                      description: Resources are those of one pod.
+                      properties:
+                        cpu:
+                          allOf:
+                          - pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          - pattern: ^([0-9]{1,6}m?|[0-9]{0,6}\.[0-9]{1,3})$
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          default: 500m
+                          description: CPU is the request, such as 2 or 500m. There
+                            is no limit.
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must not be negative
+                            rule: type(self) == string || self >= 0
+                        memory:
+                          allOf:
+                          - pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          - pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          default: 2Gi
+                          description: Memory is both the request and the limit, such
+                            as 4Gi. A node's heap is half of it.
+                          maxLength: 20
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be from 512Mi to 1Ti
+                            rule: '!quantity(string(self)).isLessThan(quantity(''512Mi''))
+                              && !quantity(string(self)).isGreaterThan(quantity(''1Ti''))'
+                      type: object
+                    roles:
+                      description: Roles are the nodes' node.roles.
+                      items:
+                        description: Role is a job of a node, as OpenSearch names
+                          it.
+                        enum:
+                        - cluster_manager
+                        - data
+                        - ingest
+                        - remote_cluster_client
+                        type: string
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                      x-kubernetes-validations:
+                      - message: cannot change; add a pool with the new roles, and
+                          remove this one
+                        rule: self == oldSelf
+                    settings:
+                      additionalProperties:
+                        description: SettingValue is the text of a setting. Write
+                          a list with commas between its items.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must not contain ${, which OpenSearch would replace
+                            with an environment variable
+                          rule: '!self.contains(''${'')'
+                      description: Settings go into opensearch.yml on this pool's
+                        nodes, over those of spec.settings. A change rolls only these
+                        nodes.
+                      maxProperties: 32
+                      type: object
+                      x-kubernetes-validations:
+                      - message: the name of a setting has only letters, digits, _
+                          and -, joined by dots
+                        messageExpression: '''%s is not the name of a setting: use
+                          letters, digits, _ and -, joined by dots, up to 200 characters''.format([self.filter(k,
+                          !(k.size() <= 200 && k.matches(''^[\\w-]+([.][\\w-]+)*$'')))[0]])'
+                        rule: self.all(k, k.size() <= 200 && k.matches('^[\\w-]+([.][\\w-]+)*$'))
+                      - message: the operator decides cluster.name, cluster.initial_*,
+                          cluster.routing.allocation.enable, cluster.routing.allocation.exclude.pod,
+                          cluster.blocks.read_only*, node.name, node.roles, node.attr.pod,
+                          network.host, network.bind_host, network.publish_host, http.port,
+                          transport.port, discovery.type, discovery.seed_hosts, path.home,
+                          path.data and plugins.security.*
+                        rule: '!self.exists(k, k.matches(''^(cluster[.](name|initial_.*|routing[.]allocation[.](enable|exclude[.]pod)|blocks[.]read_only.*)|node[.](name|roles|attr[.]pod)|network[.](bind_|publish_)?host|(http|transport)[.]port|discovery[.](type|seed_hosts)|path[.](home|data)|plugins[.]security[.].*)$''))'
+                    storage:
+                      default: {}
+                      description: Storage is the volume of one node.
+                      properties:
+                        className:
+                          description: ClassName names the StorageClass. Leave it
+                            out for the default one.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        size:
+                          allOf:
+                          - pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          - pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          default: 10Gi
+                          description: Size is a quantity, such as 50Gi. It can grow,
+                            if the StorageClass allows volume expansion.
+                          maxLength: 20
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be from 100Mi to 1Pi
+                            rule: '!quantity(string(self)).isLessThan(quantity(''100Mi''))
+                              && !quantity(string(self)).isGreaterThan(quantity(''1Pi''))'
+                          - message: cannot shrink
+                            rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .className
+                        message: cannot change
+                        rule: 'has(self.className) ? has(oldSelf.className) && self.className
+                          == oldSelf.className : !has(oldSelf.className)'
+                  required:
+                  - name
+                  - roles
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               security:
                 description: Security switches on TLS and passwords. Without it, whoever
                   reaches the Services can read and write.
@@ -430,6 +583,16 @@ spec:
               message: cannot be added or removed, since nodes with and without TLS
                 cannot talk
               rule: has(self.security) == has(oldSelf.security)
+            - fieldPath: .dataNodes.replicas
+              message: may be 0 only if a pool has the role data
+              rule: self.dataNodes.replicas > 0 || has(self.nodePools) && self.nodePools.exists(p,
+                'data' in p.roles)
+            - fieldPath: .dataNodes.replicas
+              message: may be 0 only with clusterManagerNodes, or if a pool has the
+                role cluster_manager
+              rule: self.dataNodes.replicas > 0 || has(self.clusterManagerNodes) ||
+                has(self.nodePools) && self.nodePools.exists(p, 'cluster_manager'
+                in p.roles)
           status:
             default:
               observedGeneration: -1
@@ -439,7 +602,7 @@ spec:
               conditions:
                 description: |-
                   Conditions has Ready, whose message names each dependent that holds the cluster up, and
-                  BootstrapReady, UpgradeReady, ScalingReady and DashboardsReady.
+                  PoolsReady, BootstrapReady, UpgradeReady, ScalingReady, VolumesReady and DashboardsReady.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -533,13 +696,15 @@ spec:
                 format: int64
                 type: integer
               progress:
-                description: Progress, such as "2/3", counts the data and manager
-                  nodes that are ready and up to date, of those wanted.
+                description: Progress, such as "2/3", counts the nodes of all pools
+                  that are ready and up to date, of those wanted.
                 type: string
               readyCoordinatingNodes:
                 format: int32
                 type: integer
               readyDataNodes:
+                description: ReadyDataNodes counts those of every pool with the role
+                  data.
                 format: int32
                 type: integer
               url:
@@ -560,6 +725,11 @@ spec:
         - message: metadata.name must start with a letter and have no dots, since
             the names of Services are made from it
           rule: self.metadata.name.matches('^[a-z][^.]*$')
+        - fieldPath: .spec.nodePools
+          message: metadata.name and the name of a pool may have at most 51 characters
+            together, since the names of pods are made from them
+          rule: '!has(self.spec.nodePools) || self.spec.nodePools.all(p, self.metadata.name.size()
+            + p.name.size() <= 51)'
     served: true
     storage: true
     subresources:

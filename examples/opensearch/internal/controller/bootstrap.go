@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/espalier/espalier/dependent"
@@ -20,7 +22,8 @@ type bootstrap struct {
 
 func (g *graph) declareBootstrap() {
 	b := &g.Bootstrap
-	b.Seed.Desired = seed
+	b.Seed.Desired = g.seed
+	b.Seed.Immediate, b.Formed.Immediate = true, true // a seed that stays could found a second cluster
 	b.Seed.When = func(search *v1alpha1.OpenSearch) (bool, error) {
 		formed, err := g.hasFormed(search)
 		return !formed, err
@@ -39,9 +42,16 @@ func (g *graph) hasFormed(search *v1alpha1.OpenSearch) (bool, error) {
 	return progress.Completed != "", err
 }
 
-// seed names one node, whatever the replicas: lists that differ could found two clusters.
-func seed(_ *dependent.Scope, search *v1alpha1.OpenSearch) (*corev1.ConfigMap, error) {
-	founder := podName(voters(search).name(search), 0)
+// seed names one node, and keeps to it whatever pools are added: lists that differ could found two clusters.
+func (g *graph) seed(s *dependent.Scope, search *v1alpha1.OpenSearch) (*corev1.ConfigMap, error) {
+	var founder string
+	current, exists := g.Bootstrap.Seed.Current(s)
+	for _, p := range poolsOf(search) {
+		first := podName(p.component().name(search), 0)
+		if p.has(v1alpha1.RoleClusterManager) && p.replicas() > 0 && (founder == "" || exists && current.Data[seedSetting] == first) {
+			founder = first
+		}
+	}
 	return &corev1.ConfigMap{ObjectMeta: bootstrapComponent.meta(search), Data: map[string]string{seedSetting: founder}}, nil
 }
 
@@ -51,4 +61,11 @@ func seedVariable(search *v1alpha1.OpenSearch) corev1.EnvVar {
 		Key:                  seedSetting,
 		Optional:             new(true),
 	}}}
+}
+
+// votes tells a voter by its seed, which also works for a pool that has left the spec.
+func votes(pod corev1.PodSpec) bool {
+	return slices.ContainsFunc(pod.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == seedSetting })
+	})
 }

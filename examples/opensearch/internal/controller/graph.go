@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -36,18 +37,20 @@ type graph struct {
 	StatefulSets refs[*appsv1.StatefulSet]
 	Health       polled[health] `dependsOn:"Pods" after:"Credentials,Certificate"`
 
-	// What should be. ManagerNodes has one StatefulSet or none.
-	Config            object[*corev1.ConfigMap] `dependsOn:"Upgrade.Version"`
-	Service           object[*corev1.Service]
-	Discovery         object[*corev1.Service]
-	DataNodes         object[*appsv1.StatefulSet]                              `dependsOn:"Config" uses:"Scaling.Drain" after:"Bootstrap.Seed"`
-	ManagerNodes      dependent.Set[*v1alpha1.OpenSearch, *appsv1.StatefulSet] `dependsOn:"Config" uses:"Scaling.Drain" after:"Bootstrap.Seed"`
-	CoordinatingNodes object[*appsv1.Deployment]                               `dependsOn:"Config"`
-	ClusterSettings   dependent.External[*v1alpha1.OpenSearch, settings]       `name:"ClusterSettings" dependsOn:"Bootstrap.Formed"`
+	// What should be.
+	Config            object[*corev1.ConfigMap] `dependsOn:"Upgrade.Version" after:"Bootstrap.Seed"`
+	Routes            value[routes]             `dependsOn:"StatefulSets"`
+	Service           object[*corev1.Service]   `dependsOn:"Routes"`
+	Discovery         object[*corev1.Service]   `dependsOn:"Routes"`
+	DisruptionBudget  object[*policyv1.PodDisruptionBudget]
+	CoordinatingNodes object[*appsv1.Deployment]                         `dependsOn:"Config"`
+	ClusterSettings   dependent.External[*v1alpha1.OpenSearch, settings] `name:"ClusterSettings" dependsOn:"Bootstrap.Formed"`
 
+	Pools      pools     `name:"Pools" dependsOn:"Config"`
 	Bootstrap  bootstrap `name:"Bootstrap"`
 	Upgrade    upgrade   `name:"Upgrade"`
 	Scaling    scaling
+	Volumes    volumes
 	Dashboards dashboards `dependsOn:"CoordinatingNodes"`
 
 	options Options
@@ -70,18 +73,17 @@ func NewWorkflow(options Options) (*workflow.Workflow[*v1alpha1.OpenSearch], err
 	options.Poll, options.Patience = cmp.Or(options.Poll, 2*time.Second), cmp.Or(options.Patience, 5*time.Minute)
 	g := &graph{options: options}
 	g.Config.Desired = g.config
-	g.Service.Desired = clientService
-	g.Discovery.Desired = discoveryService
-	g.DataNodes.Desired = g.dataNodes
-	g.ManagerNodes.Desired = g.managerNodes
 	g.CoordinatingNodes.Desired = g.coordinatingNodes
 	g.Health.Look = g.health
 	g.declareSecurity()
 	g.declareMembers()
+	g.declareServices()
+	g.declarePools()
 	g.declareClusterSettings()
 	g.declareBootstrap()
 	g.declareUpgrade()
 	g.declareScaling()
+	g.declareVolumes()
 	g.declareDashboards()
 	return workflow.FromStruct[*v1alpha1.OpenSearch](operatorName, g, workflow.Status(g.status))
 }

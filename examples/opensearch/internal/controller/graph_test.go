@@ -100,9 +100,9 @@ func wantObjectWrites(t *testing.T, pass workflowtest.Pass, want ...string) {
 func TestANewCluster(t *testing.T) {
 	t.Parallel()
 	k := newKit(t, logs(), httptest.NewServer)
-	wantObjectWrites(t, k.Pass().WantState(workflow.Waiting, "DataNodes", "Bootstrap.Formed").WantState(workflow.Blocked, "Dashboards.Deployment", "Dashboards.Service"),
+	wantObjectWrites(t, k.Pass().WantState(workflow.Waiting, "Pools[data].Nodes", "Bootstrap.Formed").WantState(workflow.Blocked, "Dashboards.Deployment", "Dashboards.Service"),
 		"create ConfigMap logs-config", "create ConfigMap logs-bootstrap", "create Service logs-http", "create Service logs-discovery",
-		"create StatefulSet logs-data", "create Deployment logs-coordinating")
+		"create StatefulSet logs-data", "create Deployment logs-coordinating", "create PodDisruptionBudget logs-nodes")
 	if status := k.Primary().Status; status.Health != "unknown" || status.Progress != "0/3" {
 		t.Errorf("the status is %+v", status)
 	}

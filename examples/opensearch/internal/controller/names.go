@@ -8,8 +8,8 @@ import (
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
 )
 
-// component is a part of a cluster. It ends the names of that part's objects, and
-// the CRD keeps a cluster's name short enough for each.
+// component is a part of a cluster, or the name of a pool. It ends the names of that
+// part's objects. The CRD keeps those short enough, and pools from the names below.
 type component string
 
 const (
@@ -17,6 +17,7 @@ const (
 	httpComponent         component = "http"
 	discoveryComponent    component = "discovery"
 	bootstrapComponent    component = "bootstrap"
+	nodesComponent        component = "nodes"
 	managerComponent      component = "manager"
 	dataComponent         component = "data"
 	coordinatingComponent component = "coordinating"
@@ -36,7 +37,12 @@ const (
 	versionLabel   = "app.kubernetes.io/version"
 )
 
-func (c component) has(obj metav1.Object) bool { return obj.GetLabels()[componentLabel] == string(c) }
+func componentOf(obj metav1.Object) component { return component(obj.GetLabels()[componentLabel]) }
+
+func (c component) has(obj metav1.Object) bool { return componentOf(obj) == c }
+
+// isBuiltIn is true of the pools that stand for dataNodes and clusterManagerNodes.
+func (c component) isBuiltIn() bool { return c == dataComponent || c == managerComponent }
 
 func (c component) name(search *v1alpha1.OpenSearch) string {
 	return search.Name + "-" + string(c)

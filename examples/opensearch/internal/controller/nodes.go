@@ -7,7 +7,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
@@ -20,92 +19,75 @@ const (
 	// These annotate the pods, so that a change of what they read at their start rolls them.
 	configHash      = "examples.espalier.dev/config-hash"
 	certificateHash = "examples.espalier.dev/certificate-hash"
+	// templateHash annotates a StatefulSet, and tells whether it has had its turn.
+	templateHash = "examples.espalier.dev/template-hash"
 	// maxHeapMiB keeps the JVM's pointers compressed.
 	maxHeapMiB = 31 << 10
 )
 
-// voters is the component whose nodes elect the cluster manager.
-func voters(search *v1alpha1.OpenSearch) component {
-	if search.Spec.ClusterManagerNodes != nil {
-		return managerComponent
+func (g *graph) statefulSet(s *dependent.Scope, search *v1alpha1.OpenSearch) (*appsv1.StatefulSet, error) {
+	p := g.Pools.Item(s)
+	digest, err := g.templateDigest(s, search)
+	if err != nil {
+		return nil, err
 	}
-	return dataComponent
-}
-
-// replicas is how many data or manager nodes the spec wants.
-func (c component) replicas(search *v1alpha1.OpenSearch) int32 {
-	switch {
-	case c == dataComponent:
-		return ptr.Deref(search.Spec.DataNodes.Replicas, 3)
-	case c == voters(search):
-		return ptr.Deref(search.Spec.ClusterManagerNodes.Replicas, 3)
-	}
-	return 0
-}
-
-func (g *graph) dataNodes(s *dependent.Scope, search *v1alpha1.OpenSearch) (*appsv1.StatefulSet, error) {
-	current, _ := g.DataNodes.Current(s)
-	spec := search.Spec.DataNodes
-	return g.statefulSet(s, search, dataComponent, spec.Resources, spec.Storage, current), nil
-}
-
-func (g *graph) managerNodes(s *dependent.Scope, search *v1alpha1.OpenSearch) ([]*appsv1.StatefulSet, error) {
-	spec := search.Spec.ClusterManagerNodes
-	if spec == nil {
-		return nil, nil
-	}
-	var current *appsv1.StatefulSet
-	if sets := g.ManagerNodes.Current(s); len(sets) > 0 {
-		current = sets[0]
-	}
-	return []*appsv1.StatefulSet{g.statefulSet(s, search, managerComponent, spec.Resources, spec.Storage, current)}, nil
-}
-
-func (g *graph) statefulSet(
-	s *dependent.Scope, search *v1alpha1.OpenSearch, nodes component, resources v1alpha1.Resources, storage v1alpha1.Storage, current *appsv1.StatefulSet,
-) *appsv1.StatefulSet {
-	pods := g.nodePods(s, search, nodes, resources)
-	node := &pods.Spec.Containers[0]
-	node.VolumeMounts = append(node.VolumeMounts, corev1.VolumeMount{Name: "data", MountPath: nodeHome + "/data"})
-	if node.Env = append(node.Env, podField("node.attr.pod", "metadata.name")); nodes == voters(search) {
-		node.Env = append(node.Env, seedVariable(search))
-	}
-	selector := &metav1.LabelSelector{MatchLabels: nodes.labels(search)}
-	pods.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
-		{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: selector},
-	}
+	meta := p.component().meta(search)
+	meta.Annotations = map[string]string{templateHash: digest}
 	claims := appsv1.RetainPersistentVolumeClaimRetentionPolicyType
 	if search.Spec.DeleteVolumes {
 		claims = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	}
-	return &appsv1.StatefulSet{ObjectMeta: nodes.meta(search), Spec: appsv1.StatefulSetSpec{
-		Replicas:    new(g.replicas(s, current, nodes.replicas(search))),
-		Selector:    selector,
+	return &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
+		Replicas:    new(g.replicas(s, search, p)),
+		Selector:    &metav1.LabelSelector{MatchLabels: p.component().labels(search)},
 		ServiceName: discoveryComponent.name(search),
-		Template:    pods,
+		Template:    g.poolPods(s, search),
 		// After a full restart, no node can work until a majority has started.
 		PodManagementPolicy: appsv1.ParallelPodManagement,
 		// Upgrade.Restart replaces the pods, since it can see the shards.
 		UpdateStrategy:                       appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 		PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: claims, WhenScaled: claims},
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
-			ObjectMeta: metav1.ObjectMeta{Name: "data"},
+			ObjectMeta: metav1.ObjectMeta{Name: dataVolume},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-				StorageClassName: storage.ClassName,
-				Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: storage.Size}},
+				StorageClassName: p.Storage.ClassName,
+				Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: p.Storage.Size}},
 			},
 		}},
-	}}
+	}}, nil
+}
+
+func (g *graph) poolPods(s *dependent.Scope, search *v1alpha1.OpenSearch) corev1.PodTemplateSpec {
+	p := g.Pools.Item(s)
+	nodes := p.component()
+	config, own := g.Pools.Settings.Lookup(s)
+	if !own {
+		config = g.Config.Get(s)
+	}
+	pods := g.nodePods(s, search, nodes, p.Resources, config)
+	node := &pods.Spec.Containers[0]
+	node.VolumeMounts = append(node.VolumeMounts, corev1.VolumeMount{Name: dataVolume, MountPath: nodeHome + "/data"})
+	if node.Env = append(node.Env, podField("node.attr.pod", "metadata.name")); p.has(v1alpha1.RoleClusterManager) {
+		node.Env = append(node.Env, seedVariable(search))
+	}
+	selector := &metav1.LabelSelector{MatchLabels: nodes.labels(search)}
+	pods.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+		{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: selector},
+	}
+	return pods
 }
 
 func (g *graph) coordinatingNodes(s *dependent.Scope, search *v1alpha1.OpenSearch) (*appsv1.Deployment, error) {
 	spec := search.Spec.CoordinatingNodes
-	return deployment(search, coordinatingComponent, spec.Replicas, g.nodePods(s, search, coordinatingComponent, spec.Resources)), nil
+	pods := g.nodePods(s, search, coordinatingComponent, spec.Resources, g.Config.Get(s))
+	return deployment(search, coordinatingComponent, spec.Replicas, pods), nil
 }
 
-func (g *graph) nodePods(s *dependent.Scope, search *v1alpha1.OpenSearch, nodes component, resources v1alpha1.Resources) corev1.PodTemplateSpec {
-	config, security := g.Config.Get(s), search.Spec.Security
+func (g *graph) nodePods(
+	s *dependent.Scope, search *v1alpha1.OpenSearch, nodes component, resources v1alpha1.Resources, config *corev1.ConfigMap,
+) corev1.PodTemplateSpec {
+	security := search.Spec.Security
 	pods := podTemplate(search, nodes, corev1.Container{
 		Name:  nodeContainer,
 		Image: nodeImage + ":" + search.Spec.Version,

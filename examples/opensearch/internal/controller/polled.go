@@ -10,6 +10,7 @@ import (
 // when the cluster is down.
 type polled[T any] struct {
 	// Look changes nothing. Act may, so it is left out of a plan and while the resource is paused.
+	// With an Act, a Look that waits says that a change is due, for which a rollout wants a slot.
 	Look, Act func(*dependent.Scope, *v1alpha1.OpenSearch) (T, error)
 	dependent.Options
 }
@@ -19,8 +20,11 @@ func (p *polled[T]) Get(s *dependent.Scope) T {
 	return result
 }
 
-func (p *polled[T]) Declare(*dependent.Site) (dependent.Declaration[*v1alpha1.OpenSearch], error) {
-	return dependent.Declaration[*v1alpha1.OpenSearch]{Options: p.Options}, nil
+func (p *polled[T]) Declare(site *dependent.Site) (_ dependent.Declaration[*v1alpha1.OpenSearch], err error) {
+	if p.Act == nil { // or a cluster that is red would ask for a slot
+		err = dependent.DeclareTraits(site, dependent.Traits[*v1alpha1.OpenSearch]{Self: p, ReadOnly: true})
+	}
+	return dependent.Declaration[*v1alpha1.OpenSearch]{Options: p.Options}, err
 }
 
 func (p *polled[T]) Converge(s *dependent.Scope, search *v1alpha1.OpenSearch) error {
@@ -33,8 +37,11 @@ func (p *polled[T]) Converge(s *dependent.Scope, search *v1alpha1.OpenSearch) er
 }
 
 func (p *polled[T]) Inspect(s *dependent.Scope, search *v1alpha1.OpenSearch) error {
-	result, err := p.Look(s, search)
-	dependent.Provide(s, result)
+	_, err := dependent.Observe(s, func() (struct{}, error) {
+		result, err := p.Look(s, search)
+		dependent.Provide(s, result) // here, since Observe drops a result that comes with an error
+		return struct{}{}, err
+	})
 	return err
 }
 

@@ -77,7 +77,7 @@ func TestTheUsersSecretsAreWaitedForAndUsed(t *testing.T) {
 	}
 
 	wantReason("Credentials", "it has no internal_users.yml")
-	k.Pass().WantState(workflow.Blocked, "DataNodes")
+	k.Pass().WantState(workflow.Blocked, "Pools[data].Nodes")
 	edit(login, usersKey, []byte("keeper: {}"))
 	k.Pass()
 	startPods(t, k)

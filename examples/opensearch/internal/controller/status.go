@@ -20,19 +20,26 @@ func (g *graph) status(s *dependent.Scope, search *v1alpha1.OpenSearch, result w
 		status.Version = slices.MinFunc(health.allVersions(), compareVersions)
 	}
 
-	sets, _ := g.ManagerNodes.Lookup(s)
-	if nodes, exists := g.DataNodes.Lookup(s); exists {
-		status.ReadyDataNodes = nodes.Status.ReadyReplicas
-		sets = append([]*appsv1.StatefulSet{nodes}, sets...)
-	}
+	var done, wanted int32
 	pods, _ := g.Pods.Lookup(s)
-	done, todo := 0, outdated(sets, pods)
-	for _, pod := range pods {
-		if health.hasJoined(pod) && !slices.Contains(todo, pod) {
-			done++
+	for _, p := range poolsOf(search) {
+		wanted += p.replicas()
+		set, exists := g.Pools.Nodes.Lookup(g.Pools.At(s, p.Name))
+		if !exists {
+			continue
+		}
+		if p.has(v1alpha1.RoleData) {
+			status.ReadyDataNodes += set.Status.ReadyReplicas
+		}
+		inLine := result.Of("Pools["+p.Name+"].Settings").Pending || result.Of("Pools["+p.Name+"].Nodes").Pending
+		todo := outdated([]*appsv1.StatefulSet{set}, pods)
+		for _, pod := range podsOf(set, pods) {
+			if !inLine && health.hasJoined(pod) && !slices.Contains(todo, pod) {
+				done++
+			}
 		}
 	}
-	status.Progress = fmt.Sprintf("%d/%d", done, dataComponent.replicas(search)+managerComponent.replicas(search))
+	status.Progress = fmt.Sprintf("%d/%d", done, wanted)
 
 	if nodes, exists := g.CoordinatingNodes.Lookup(s); exists {
 		status.ReadyCoordinatingNodes = nodes.Status.ReadyReplicas

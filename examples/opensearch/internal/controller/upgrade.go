@@ -30,13 +30,13 @@ type upgrade struct {
 	group
 	Joined  task          `name:"Joined" uses:"Health"`
 	Version value[string] `after:"Joined"`
-	Restart task          `name:"Restart" uses:"DataNodes,ManagerNodes"`
+	Restart task          `name:"Restart" uses:"Pools.Nodes"`
 }
 
 func (g *graph) declareUpgrade() {
 	u := &g.Upgrade
 	// Joined has nothing to do. Its key is the record.
-	u.Joined.Key = g.highestJoined
+	u.Joined.Key, u.Joined.Immediate = g.highestJoined, true
 	u.Joined.Run = func(*dependent.Scope, *v1alpha1.OpenSearch, string) error { return nil }
 	u.Version.Compute = func(s *dependent.Scope, search *v1alpha1.OpenSearch) (string, error) {
 		return search.Spec.Version, g.checkVersion(search, u.Joined.Get(s))
@@ -51,21 +51,36 @@ func (g *graph) versionAllowed(search *v1alpha1.OpenSearch) (bool, error) {
 	return g.checkVersion(search, joined) == nil, err
 }
 
-func (g *graph) memberSets(s *dependent.Scope) []*appsv1.StatefulSet {
-	return append([]*appsv1.StatefulSet{g.DataNodes.Get(s)}, g.ManagerNodes.Get(s)...)
+// listedSets returns the StatefulSets of the spec's pools, by name.
+func (g *graph) listedSets(s *dependent.Scope) (sets []*appsv1.StatefulSet) {
+	for _, key := range slices.Sorted(slices.Values(g.Pools.Keys(s))) {
+		if set, exists := g.Pools.Nodes.Lookup(g.Pools.At(s, key)); exists {
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+// memberSets adds those of the pools that are being drained, whose nodes still serve.
+func (g *graph) memberSets(s *dependent.Scope, search *v1alpha1.OpenSearch) []*appsv1.StatefulSet {
+	return append(g.listedSets(s), departed(search, g.ownSets(s, search))...)
 }
 
 // restartKey is new whenever there are pods to replace, and stays the same while that lasts.
+// It starts with the lowest version of any template, which is all that a completed restart vouches for.
 func (g *graph) restartKey(s *dependent.Scope, search *v1alpha1.OpenSearch) (string, error) {
 	var revisions []string
-	sets := g.memberSets(s)
+	sets, versions := g.listedSets(s), []string{g.Upgrade.Version.Get(s)}
 	for _, set := range sets {
-		if set.Status.ObservedGeneration < set.Generation {
-			return "", dependent.Wait("Kubernetes has not yet seen the change to %s", set.Name)
+		if err := cmp.Or(awaitObserved(set), g.awaitTemplate(s, search, set)); err != nil {
+			return "", err
 		}
 		revisions = append(revisions, set.Status.UpdateRevision)
 	}
-	key := g.Upgrade.Version.Get(s) + "/" + dependent.Hash(revisions...)
+	for _, set := range g.memberSets(s, search) {
+		versions = append(versions, set.Spec.Template.Labels[versionLabel])
+	}
+	key := slices.MinFunc(versions, compareVersions) + "/" + dependent.Hash(revisions...)
 	last, err := g.Upgrade.Restart.Progress(search)
 	switch {
 	case err != nil || !strings.HasPrefix(last.Started, key):
@@ -79,9 +94,9 @@ func (g *graph) restartKey(s *dependent.Scope, search *v1alpha1.OpenSearch) (str
 
 // restart takes the next step. It remembers nothing, so any successor can take the one after.
 func (g *graph) restart(s *dependent.Scope, search *v1alpha1.OpenSearch, _ string) error {
-	sets, pods := g.memberSets(s), g.Pods.Get(s)
+	pods := g.Pods.Get(s)
 	api, state, unreachable := g.state(s, search)
-	todo, away := outdated(sets, pods), out(sets, pods, state)
+	todo, away := outdated(g.listedSets(s), pods), out(g.memberSets(s, search), pods, state)
 
 	// A broken pod goes first and without ceremony: it is out already, and health may wait for it.
 	// One that only fails its probe may still serve the last copy of a shard.
@@ -146,7 +161,7 @@ func (g *graph) spare(s *dependent.Scope, search *v1alpha1.OpenSearch, pod *core
 	if err != nil {
 		return err
 	}
-	switch away, shard := out(g.memberSets(s), g.Pods.Get(s), state), state.LastCopy[pod.Name]; {
+	switch away, shard := out(g.memberSets(s, search), g.Pods.Get(s), state), state.LastCopy[pod.Name]; {
 	case len(away) > 0:
 		return g.wait(s, "%s is out", away[0])
 	case state.Status == "red":
@@ -191,15 +206,14 @@ func outdated(sets []*appsv1.StatefulSet, pods []*corev1.Pod) []*corev1.Pod {
 	})
 }
 
-// next picks data nodes before cluster managers, older versions first, and the elected
+// next picks those that vote after the others, older versions first, and the elected
 // manager last, since a node may be unable to join a manager that is newer than itself.
 func next(pods []*corev1.Pod, state *admin.State) *corev1.Pod {
-	last := func(is bool) int { return map[bool]int{true: 1}[is] }
 	return slices.MinFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(
-			last(managerComponent.has(a))-last(managerComponent.has(b)),
+			trueLast(votes(a.Spec), votes(b.Spec)),
 			compareVersions(versionOf(a), versionOf(b)),
-			last(a.Name == state.Manager)-last(b.Name == state.Manager),
+			trueLast(a.Name == state.Manager, b.Name == state.Manager),
 			cmp.Compare(b.Name, a.Name))
 	})
 }
