@@ -44,7 +44,9 @@ func TestTheLifeOfACluster(t *testing.T) {
 		{"scale to four", func(t *testing.T) { w.scale(t, 4) }},
 		{"scale back to three", func(t *testing.T) { w.scale(t, 3) }},
 		{"die with allocation limited, and find the change reverted", w.dieWithAllocationLimited},
+		{"add a pool", w.addPool},
 		{"upgrade", w.upgrade},
+		{"remove the pool", w.removePool},
 		{"repair a setting", w.repairSetting},
 		{"stay silent", w.staySilent},
 		{"switch dashboards off as the elected leader", w.lead},
@@ -176,15 +178,60 @@ func (w *world) scale(t *testing.T, nodes int) {
 	if after := w.podUIDs(t); !slices.Equal(before, after) {
 		t.Errorf("scaling replaced pods that stay: their UIDs went from %v to %v", before, after)
 	}
-	// Without shards on the new node, taking it away would prove nothing.
-	await(t, "every node to hold shards", func(ctx context.Context) error {
+	w.awaitShards(t, pods[nodes-1])
+}
+
+// Without shards on a new node, taking it away would prove nothing.
+func (w *world) awaitShards(t *testing.T, node string) {
+	await(t, node+" to hold shards", func(ctx context.Context) error {
 		var shards []struct{ Node string }
 		err := w.user.get(ctx, "/_cat/shards/documents?format=json&h=node", &shards)
-		if err == nil && !slices.Contains(shards, struct{ Node string }{pods[nodes-1]}) {
+		if err == nil && !slices.Contains(shards, struct{ Node string }{node}) {
 			return fmt.Errorf("the shards are on %v", shards)
 		}
 		return err
 	})
+}
+
+// addPool adds one that votes, so that its removal has a vote to take as well as shards.
+func (w *world) addPool(t *testing.T) {
+	before := w.podUIDs(t)
+	w.hasPool = true
+	w.operate(t, 3, func() {
+		w.patchSpec(t, `{"nodePools": [{"name": "hot", "roles": ["data", "cluster_manager"], "replicas": 1, "settings": {"node.attr.tier": "hot"}}]}`)
+	})
+	if after := w.podUIDs(t); !slices.Equal(before, after) {
+		t.Errorf("adding a pool replaced other pods: their UIDs went from %v to %v", before, after)
+	}
+	type attribute struct{ Node, Attr, Value string }
+	var attributes []attribute
+	must(t, w.user.get(t.Context(), "/_cat/nodeattrs?format=json&h=node,attr,value", &attributes))
+	attributes = slices.DeleteFunc(attributes, func(a attribute) bool { return a.Attr != "tier" })
+	if !slices.Equal(attributes, []attribute{{poolPod, "tier", "hot"}}) {
+		t.Errorf("the pool's setting is in force as %v", attributes)
+	}
+	w.awaitShards(t, poolPod)
+}
+
+func (w *world) removePool(t *testing.T) {
+	if !w.hasPool {
+		t.Skip("none was added")
+	}
+	w.awaitShards(t, poolPod)
+	before := w.podUIDs(t)
+	w.hasPool = false
+	kills := w.operate(t, 3, func() { w.patchSpec(t, `{"nodePools": null}`) })
+	if after := w.podUIDs(t); !slices.Equal(before, after) {
+		t.Errorf("removing a pool replaced other pods: their UIDs went from %v to %v", before, after)
+	}
+	rest := kills
+	for _, write := range []string{`exclude.pod":"` + poolPod, "POST /_cluster/voting_config_exclusions", "patch statefulsets", "delete statefulsets", "delete configmaps"} {
+		i := slices.IndexFunc(rest, func(kill string) bool { return strings.Contains(kill, write) })
+		if i < 0 {
+			t.Fatalf("the operator was not killed after %q in its turn, but after %q", write, kills)
+		}
+		rest = rest[i+1:]
+	}
 }
 
 func limitsAllocation(write string) bool { return strings.Contains(write, `"primaries"`) }

@@ -34,13 +34,15 @@ import (
 const (
 	example         = "../../examples/opensearch"
 	namespace, name = "search", "logs"
+	poolPod         = name + "-hot-0"
 	// patience bounds one operation, on two busy cores.
 	patience = 10 * time.Minute
 )
 
 var (
-	key  = client.ObjectKey{Namespace: namespace, Name: name}
-	pods = []string{name + "-data-0", name + "-data-1", name + "-data-2", name + "-data-3"}
+	key     = client.ObjectKey{Namespace: namespace, Name: name}
+	pods    = []string{name + "-data-0", name + "-data-1", name + "-data-2", name + "-data-3"}
+	allPods = append(slices.Clone(pods), poolPod)
 
 	errOtherNodes = errors.New("the nodes are not those wanted")
 )
@@ -51,6 +53,7 @@ type world struct {
 	operator *operator
 	user     *user
 	version  string       // in the spec
+	hasPool  bool         // likewise
 	shownRed atomic.Int32 // how many versions of the resource have had the health red
 }
 
@@ -115,7 +118,7 @@ func (w *world) saveLogs(t *testing.T) {
 		"api-requests":      w.operator.api.Requests().Counted().String(),
 		"opensearch-writes": strings.Join(writes, "\n"),
 	}
-	for _, pod := range pods {
+	for _, pod := range allPods {
 		logs[pod] = w.Node.Processes.Logs(namespace, pod)
 	}
 	for file, log := range logs {
@@ -148,7 +151,8 @@ func await(t *testing.T, what string, check func(context.Context) error) {
 }
 
 // converge restarts the operator whenever it is killed, until it says that the cluster is ready,
-// and OpenSearch that it is green with so many nodes of the wanted version. Ready must not come before those nodes.
+// and OpenSearch that it is green with so many data nodes, and the pool's if it has one, of the wanted
+// version. Ready must not come before those nodes.
 func (w *world) converge(t *testing.T, nodes int) {
 	t.Helper()
 	await(t, fmt.Sprintf("%d nodes of %s", nodes, w.version), func(ctx context.Context) error {
@@ -184,6 +188,9 @@ func (w *world) serves(ctx context.Context, nodes int) error {
 	var got, want []node
 	for _, pod := range pods[:nodes] {
 		want = append(want, node{pod, w.version})
+	}
+	if w.hasPool {
+		want = append(want, node{poolPod, w.version})
 	}
 	if err := w.user.get(ctx, "/_cat/nodes?format=json&h=name,version&s=name", &got); err != nil {
 		return err
@@ -245,7 +252,7 @@ func (w *world) identity(t *testing.T) string {
 // and the times that the status has said red.
 func (w *world) timesRed() int {
 	times := int(w.shownRed.Load())
-	for _, pod := range pods {
+	for _, pod := range allPods {
 		times += strings.Count(w.Node.Processes.Logs(namespace, pod), "] to [RED]")
 	}
 	return times
