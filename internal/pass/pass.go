@@ -161,7 +161,7 @@ func (p *Pass) walk() {
 		}
 		p.Primary.TimePassed()
 		p.Engine.Prune()
-		if p.takeSlot() {
+		if p.mayChange() {
 			p.Engine.RepeatWithSlot()
 		} else if !p.Engine.RepeatWithTurns() {
 			return

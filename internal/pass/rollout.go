@@ -31,6 +31,7 @@ type inRollout struct {
 	standing report.Rollout
 	edited   bool
 	usedSlot bool
+	unproven bool // only a cache says that it needs no slot
 }
 
 func (p *Pass) wish() string { return content.Annotation(p.Primary.View, stamp.RolloutAnnotation) }
@@ -38,20 +39,43 @@ func (p *Pass) wish() string { return content.Annotation(p.Primary.View, stamp.R
 // openRollout says whether the pass's changes need a slot. One that the primary has
 // already counts only once a change has asked for it, which keeps a restart silent.
 func (p *Pass) openRollout() engine.Slot {
-	session, conditions, r := &p.Primary, p.runner.Announcer.Conditions, &p.rollout
+	session, r := &p.Primary, &p.rollout
 	dry := !session.Cluster.Mode().Writes()
 	if p.runner.Rollout == nil && !dry || session.Deleting {
 		return engine.SlotNotNeeded
 	}
-	status := session.Status(session.First())
-	r.shown, r.edited = conditions.RolloutIn(status), conditions.IsEdited(status, session.View.GetGeneration())
+	exempt := p.readStanding(session.First())
 	switch _, holds := session.Slot(); {
-	case r.edited || p.wish() == stamp.RolloutAllow || dry && holds:
+	case exempt && !dry && p.runner.Rollout.Wake != nil && !session.Answered():
+		r.unproven = true
+	case exempt || dry && holds:
 		return engine.SlotNotNeeded
 	case dry && (!p.runner.AsReported || !r.shown.Waits()):
 		return engine.SlotAssumed
 	}
 	return engine.SlotLacking
+}
+
+// readStanding notes what a version of the primary shows, and reports whether its changes need no slot.
+func (p *Pass) readStanding(version client.Object) (exempt bool) {
+	conditions, status, r := p.runner.Announcer.Conditions, p.Primary.Status(version), &p.rollout
+	r.shown, r.edited = conditions.RolloutIn(status), conditions.IsEdited(status, p.Primary.View.GetGeneration())
+	return r.edited || p.wish() == stamp.RolloutAllow
+}
+
+// mayChange reports whether changes that wait for a slot may be made now. A new leader's cache can
+// show an edit that has since been applied, or a permission that has been withdrawn, so it reads those live.
+func (p *Pass) mayChange() bool {
+	if p.rollout.unproven && p.Engine.WantsSlot() {
+		if err := p.Primary.ConfirmHandover(); err != nil {
+			p.Engine.WakeAfter(p.Engine.Backoff(0))
+			return false
+		}
+		if p.rollout.unproven = false; p.readStanding(p.Primary.Latest()) {
+			return true
+		}
+	}
+	return p.takeSlot()
 }
 
 // refusal is an error that has kept a slot from a primary. That leaves the line until its next try, so that it holds up no other.

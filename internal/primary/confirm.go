@@ -88,6 +88,9 @@ func (s *Session) ConfirmHandover() error {
 	return s.Confirm(s.Now())
 }
 
+// Answered reports whether the API server has shown this process the primary, so that no earlier leader's write is unknown.
+func (s *Session) Answered() bool { return s.memory.answered.Load() }
+
 // beganBehind reports whether the caller's copy of the primary was out of date from the start.
 func (s *Session) beganBehind() bool {
 	if s.viewed == s.first.object.GetResourceVersion() {
