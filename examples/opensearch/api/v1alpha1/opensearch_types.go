@@ -126,56 +126,6 @@ type ClusterManagerNodes struct {
 	Storage Storage `json:"storage,omitzero"`
 }
 
-// NodePool is a StatefulSet of nodes that are alike.
-type NodePool struct {
-	// Name ends the names of the pool's objects. A pool with a new name is another pool.
-	// +kubebuilder:validation:MaxLength=30
-	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
-	// +kubebuilder:validation:XValidation:rule="!(self in ['bootstrap', 'config', 'coordinating', 'dashboards', 'data', 'discovery', 'http', 'manager', 'nodes'])",message="bootstrap, config, coordinating, dashboards, data, discovery, http, manager and nodes name other parts of the cluster"
-	Name string `json:"name"`
-
-	// Roles are the nodes' node.roles.
-	// +listType=set
-	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:MaxItems=8
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot change; add a pool with the new roles, and remove this one"
-	Roles []Role `json:"roles"`
-
-	// +optional
-	// +kubebuilder:default=3
-	// +kubebuilder:validation:Minimum=1
-	// +kubebuilder:validation:Maximum=200
-	Replicas *int32 `json:"replicas,omitempty"`
-
-	// +optional
-	// +kubebuilder:default={}
-	Resources Resources `json:"resources,omitzero"`
-
-	// +optional
-	// +kubebuilder:default={}
-	Storage Storage `json:"storage,omitzero"`
-
-	// Settings go into opensearch.yml on this pool's nodes, over those of spec.settings. A change rolls only these nodes.
-	// +optional
-	// +kubebuilder:validation:MaxProperties=32
-	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 200 && k.matches('^[\\\\w-]+([.][\\\\w-]+)*$'))",messageExpression="'%s is not the name of a setting: use letters, digits, _ and -, joined by dots, up to 200 characters'.format([self.filter(k, !(k.size() <= 200 && k.matches('^[\\\\w-]+([.][\\\\w-]+)*$')))[0]])",message="the name of a setting has only letters, digits, _ and -, joined by dots"
-	// +kubebuilder:validation:XValidation:rule="!self.exists(k, k.matches('^(cluster[.](name|initial_.*|routing[.]allocation[.](enable|exclude[.]pod)|blocks[.]read_only.*)|node[.](name|roles|attr[.]pod)|network[.](bind_|publish_)?host|(http|transport)[.]port|discovery[.](type|seed_hosts)|path[.](home|data)|plugins[.]security[.].*)$'))",message="the operator decides cluster.name, cluster.initial_*, cluster.routing.allocation.enable, cluster.routing.allocation.exclude.pod, cluster.blocks.read_only*, node.name, node.roles, node.attr.pod, network.host, network.bind_host, network.publish_host, http.port, transport.port, discovery.type, discovery.seed_hosts, path.home, path.data and plugins.security.*"
-	Settings map[string]SettingValue `json:"settings,omitempty"`
-}
-
-// Role is a job of a node, as OpenSearch names it.
-//
-// +kubebuilder:validation:Enum=cluster_manager;data;ingest;remote_cluster_client
-type Role string
-
-// The roles that a pool can have.
-const (
-	RoleClusterManager      Role = "cluster_manager"
-	RoleData                Role = "data"
-	RoleIngest              Role = "ingest"
-	RoleRemoteClusterClient Role = "remote_cluster_client"
-)
-
 // SettingValue is the text of a setting. Write a list with commas between its items.
 //
 // +kubebuilder:validation:MaxLength=1024

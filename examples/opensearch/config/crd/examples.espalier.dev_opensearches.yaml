@@ -392,7 +392,7 @@ spec:
                       type: integer
                     resources:
                       default: {}
-                      description: Resources are those of one pod.
+                      description: PoolResources are those of one node of a pool.
                       properties:
                         cpu:
                           allOf:
@@ -409,21 +409,16 @@ spec:
                           - message: must not be negative
                             rule: type(self) == string || self >= 0
                         memory:
-                          allOf:
-                          - pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                          - pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
-                          anyOf:
-                          - type: integer
-                          - type: string
                           default: 2Gi
                           description: Memory is both the request and the limit, such
                             as 4Gi. A node's heap is half of it.
                           maxLength: 20
-                          x-kubernetes-int-or-string: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                          type: string
                           x-kubernetes-validations:
                           - message: must be from 512Mi to 1Ti
-                            rule: '!quantity(string(self)).isLessThan(quantity(''512Mi''))
-                              && !quantity(string(self)).isGreaterThan(quantity(''1Ti''))'
+                            rule: '!quantity(self).isLessThan(quantity(''512Mi''))
+                              && !quantity(self).isGreaterThan(quantity(''1Ti''))'
                       type: object
                     roles:
                       description: Roles are the nodes' node.roles.
@@ -475,7 +470,7 @@ spec:
                         rule: '!self.exists(k, k.matches(''^(cluster[.](name|initial_.*|routing[.]allocation[.](enable|exclude[.]pod)|blocks[.]read_only.*)|node[.](name|roles|attr[.]pod)|network[.](bind_|publish_)?host|(http|transport)[.]port|discovery[.](type|seed_hosts)|path[.](home|data)|plugins[.]security[.].*)$''))'
                     storage:
                       default: {}
-                      description: Storage is the volume of one node.
+                      description: PoolStorage is the volume of one node of a pool.
                       properties:
                         className:
                           description: ClassName names the StorageClass. Leave it
@@ -484,23 +479,18 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         size:
-                          allOf:
-                          - pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                          - pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
-                          anyOf:
-                          - type: integer
-                          - type: string
                           default: 10Gi
                           description: Size is a quantity, such as 50Gi. It can grow,
                             if the StorageClass allows volume expansion.
                           maxLength: 20
-                          x-kubernetes-int-or-string: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
+                          type: string
                           x-kubernetes-validations:
                           - message: must be from 100Mi to 1Pi
-                            rule: '!quantity(string(self)).isLessThan(quantity(''100Mi''))
-                              && !quantity(string(self)).isGreaterThan(quantity(''1Pi''))'
+                            rule: '!quantity(self).isLessThan(quantity(''100Mi''))
+                              && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                           - message: cannot shrink
-                            rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
+                            rule: '!quantity(self).isLessThan(quantity(oldSelf))'
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .className

@@ -65,7 +65,7 @@ func (g *graph) poolPods(s *dependent.Scope, search *v1alpha1.OpenSearch) corev1
 	if !own {
 		config = g.Config.Get(s)
 	}
-	pods := g.nodePods(s, search, nodes, p.Resources, config)
+	pods := g.nodePods(s, search, nodes, v1alpha1.Resources(p.Resources), config)
 	node := &pods.Spec.Containers[0]
 	node.VolumeMounts = append(node.VolumeMounts, corev1.VolumeMount{Name: dataVolume, MountPath: nodeHome + "/data"})
 	if node.Env = append(node.Env, podField("node.attr.pod", "metadata.name")); p.has(v1alpha1.RoleClusterManager) {

@@ -51,13 +51,13 @@ func poolsOf(search *v1alpha1.OpenSearch) []pool {
 	data := search.Spec.DataNodes
 	all := []pool{{
 		Name: string(dataComponent), Roles: []v1alpha1.Role{v1alpha1.RoleClusterManager, v1alpha1.RoleData, v1alpha1.RoleIngest},
-		Replicas: data.Replicas, Resources: data.Resources, Storage: data.Storage,
+		Replicas: data.Replicas, Resources: v1alpha1.PoolResources(data.Resources), Storage: v1alpha1.PoolStorage(data.Storage),
 	}}
 	if managers := search.Spec.ClusterManagerNodes; managers != nil {
 		all[0].Roles = []v1alpha1.Role{v1alpha1.RoleData, v1alpha1.RoleIngest}
 		all = append(all, pool{
 			Name: string(managerComponent), Roles: []v1alpha1.Role{v1alpha1.RoleClusterManager},
-			Replicas: managers.Replicas, Resources: managers.Resources, Storage: managers.Storage,
+			Replicas: managers.Replicas, Resources: v1alpha1.PoolResources(managers.Resources), Storage: v1alpha1.PoolStorage(managers.Storage),
 		})
 	}
 	for _, listed := range search.Spec.NodePools {
