@@ -109,26 +109,36 @@ func (r *Reconciler[P]) seenInRollout(primary client.Object, isNew bool) {
 	}
 }
 
-// slotHolders reads live which of the primaries that this reconciler serves have a slot.
+// slotHolders reads live which of the primaries that this reconciler serves have a slot. Only
+// the cache knows which those are, so it fails if there is a holder that the cache may have yet to hear of.
 func (r *Reconciler[P]) slotHolders(ctx context.Context, asker client.ObjectKey) (map[client.ObjectKey]string, error) {
-	kind, namespaces := r.runner.Primaries, sets.New(asker.Namespace)
-	var served sets.Set[client.ObjectKey] // only a cache knows of shards
+	kind, namespaces, shards := r.runner.Primaries, sets.New(asker.Namespace), sets.New[string]()
+	served, newest := sets.New[client.ObjectKey](), ""
 	if r.source != nil {
-		served = sets.New[client.ObjectKey]()
 		if err := kind.Cached(ctx, r.primaries, func(primary client.Object) {
 			served.Insert(client.ObjectKeyFromObject(primary))
 			namespaces.Insert(primary.GetNamespace())
+			shards.Insert(primary.GetLabels()[stamp.ShardLabel])
+			if newest == "" || kinds.Newer(primary.GetResourceVersion(), newest) {
+				newest = primary.GetResourceVersion()
+			}
 		}); err != nil {
 			return nil, err
 		}
 	}
 	holders := map[client.ObjectKey]string{}
-	return holders, kind.List(ctx, sets.List(namespaces), func(primary client.Object) {
+	var behind error
+	err := kind.List(ctx, sets.List(namespaces), func(primary client.Object) {
 		key := client.ObjectKeyFromObject(primary)
-		if _, holds := kind.Slot(primary); holds && r.w.Selects(primary.(P)) && (served == nil || served.Has(key)) {
+		switch slot, holds := kind.Slot(primary); {
+		case !holds || !r.w.Selects(primary.(P)):
+		case r.source == nil || served.Has(key):
 			holders[key] = primary.GetResourceVersion()
+		case namespaces.Has(key.Namespace) && shards.Has(slot.Shard) && kinds.Newer(primary.GetResourceVersion(), newest):
+			behind = fmt.Errorf("%s has one, and is not in the operator's cache yet", key)
 		}
 	})
+	return holders, cmp.Or(err, behind)
 }
 
 // noteRollout says, for [Workflow.Explain], how a primary stands in the operator's rollout.

@@ -83,6 +83,7 @@ type refusal struct {
 	err      error
 	attempts int
 	retry    time.Time
+	counting bool // the slots could not be counted, which says nothing of this primary
 }
 
 // takeSlot reports whether the primary has a slot now, if its changes wait for one.
@@ -97,11 +98,11 @@ func (p *Pass) takeSlot() (has bool) {
 	} else if has, err = line.Ask(p.ctx, line.Place(session.Latest())); has {
 		err = p.saveSlot(stamp.Slot{UID: session.View.GetUID(), Shard: session.View.GetLabels()[stamp.ShardLabel], Since: metav1.NewTime(now)})
 	}
-	if p.rollout.usedSlot = has && err == nil; p.rollout.usedSlot {
+	if p.rollout.usedSlot = has && err == nil; err == nil && (has || last != nil && last.counting && !line.MustCount()) {
 		p.memory.refusal = nil
 	} else if err = aboutSlot("taking", err); err != nil && p.ctx.Err() == nil {
 		log.FromContext(p.ctx).Error(err, "A primary has been refused a slot")
-		next := &refusal{err: err}
+		next := &refusal{err: err, counting: !has}
 		if last != nil {
 			next.attempts = last.attempts + 1
 		}
@@ -159,6 +160,8 @@ func (p *Pass) closeRollout() (err error) {
 	if refused != nil {
 		if untilRetry = refused.retry.Sub(p.Engine.Clock.Now()); untilRetry > 0 {
 			p.Engine.WakeAfter(untilRetry)
+		} else if refused.counting {
+			p.Engine.WakeAfter(p.Engine.Backoff(0)) // the line calls it only if a slot is still free
 		}
 	}
 	line.Passed(line.Place(session.Latest()), session.Latest().GetResourceVersion(), holds, wants && !skips && untilRetry <= 0)

@@ -105,6 +105,15 @@ func (l *Line) Ask(ctx context.Context, at Place) (given bool, _ error) {
 	return given, nil
 }
 
+// MustCount reports whether a slot seems to be free, but Holders has yet to confirm that.
+func (l *Line) MustCount() bool {
+	l.counting.Lock()
+	defer l.counting.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.counted && l.Wake != nil && len(l.holders) < l.AtOnce
+}
+
 func (l *Line) join(at Place) (next bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
