@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster/proxy"
@@ -95,9 +96,9 @@ func (s *soak) goBackTo(saved facts) {
 	s.facts = saved
 }
 
-// gate holds the operator's requests while the API server is down. Refused, its informers would
-// back off for up to half a minute. A write is refused all the same, as it is by a server that is
-// down: no real connection carries it from before a restore to after it.
+// gate holds the requests of the operator's informers while the API server is down. Refused, they would
+// back off for up to half a minute. Those of a pass are refused, as they are by a server that is
+// down: no real connection carries one from before a restore to after it.
 type gate struct {
 	mu         sync.RWMutex
 	appsBackAt time.Time
@@ -112,8 +113,10 @@ func (g *gate) while(appsLater time.Duration, down func()) {
 
 func (g *gate) intercept(r proxy.Request, forward func() int) error {
 	if !g.mu.TryRLock() {
-		if r.Class == proxy.Counted && r.Verb != "get" && r.Verb != "list" {
+		if r.IsWrite() {
 			return proxy.ErrDisconnect
+		} else if r.Class == proxy.Counted { // client-go repeats a read that is broken off, but not one that cannot connect
+			return apierrors.NewServiceUnavailable("the server is down")
 		}
 		g.mu.RLock()
 	}
