@@ -33,6 +33,7 @@ var choices = []struct {
 	{"scratch", []string{"", "", "", "a"}},
 	{"token", []string{"", "", "a"}},
 	{"note", []string{"", "a", "b", "ab"}},
+	{"pools", []string{"", "", "a", "ab", "ba", "cb"}},
 }
 
 func randomSpec(dice *rand.Rand) workload.AppSpec {

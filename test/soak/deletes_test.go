@@ -105,6 +105,7 @@ func (s *soak) interceptDelete(r proxy.Request, forward func() int) error {
 	obj.SetName(r.Name)
 	if code := forward(); code == http.StatusOK || code == http.StatusAccepted {
 		s.judgeDelete(idOf(obj), ownerOf(obj))
+		s.judgeDrain(obj)
 	}
 	return nil
 }

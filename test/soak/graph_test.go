@@ -52,6 +52,7 @@ func (s *soak) build(older bool) *workflow.Workflow[*App] {
 	b.Add("Setup", &g.Setup)
 	b.Add("Token", &g.Token)
 	b.Add("Scratch", &g.Scratch)
+	s.addPools(b, &g.Release)
 	if older {
 		g.Config.Desired = func(scope *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
 			return configMap(a, "config-"+a.Spec.Values["config"], g.Release.Get(scope)), nil

@@ -80,6 +80,7 @@ func wantedBy(app *App, input, password string) world {
 	for i := range app.Spec.Replicas {
 		w[fmt.Sprintf("ConfigMap %s-shard-%d", name, i)] = version + ours
 	}
+	w.wantPools(app, input)
 	for _, account := range values["note"] {
 		w[noteID(string(account), name)] = version
 	}
@@ -161,6 +162,12 @@ func (s *soak) describe(obj client.Object) (text string) {
 	case *App:
 		if text = readiness(obj); meta.FindStatusCondition(obj.Status.Conditions, "LeftBehind") != nil {
 			text += ", with something left behind"
+		}
+		if c := meta.FindStatusCondition(obj.Status.Conditions, "RolloutPending"); c != nil {
+			text += ", " + c.Reason
+		}
+		if s.slotOn(obj) != "" {
+			text += ", with a slot"
 		}
 		if obj.Annotations[s.stateKey()] == "" {
 			text += ", without state"

@@ -65,7 +65,7 @@ func (s *soak) lead(r *replica) error {
 	s.deletes.operatorStarts(s.older)
 	return r.workflow.SetupWithManager(r.manager, workflow.Schedule(schedule.Options[*App]{
 		Backoff: schedule.Backoff{First: 10 * time.Millisecond, Max: 200 * time.Millisecond},
-	}))
+	}), workflow.Rollout(workflow.RolloutOptions[*App]{AtOnce: atOnce}))
 }
 
 // startStandby returns the other replica, once it has seen every App.

@@ -51,6 +51,8 @@ type soak struct {
 	schemas       schemas
 	deletes       deletes
 	runs          runs
+	slots         slots
+	drained       sync.Map // the UIDs of the objects whose BeforeRemove has done its work
 	harm          harm
 
 	operators
@@ -87,11 +89,12 @@ func TestSoak(t *testing.T) {
 
 	rounds := (*faultsFlag + faultsPerRound - 1) / faultsPerRound
 	for round := 1; round <= rounds; round++ {
-		dice := func(use int) *rand.Rand { return rand.New(rand.NewPCG(seed, uint64(5*round+use))) }
+		dice := func(use int) *rand.Rand { return rand.New(rand.NewPCG(seed, uint64(6*round+use))) }
 		s.faults.begin(dice(0))
 		s.storm(dice(1), min(*faultsFlag, round*faultsPerRound), deal(dice(2), (*actsFlag+rounds-1)/rounds))
 		s.awaitRest(fmt.Sprint("round ", round))
-		// Not in the storm, since it would take the evidence of that with it.
+		// Not in the storm, since they would take the evidence of that with them.
+		s.rotate(dice(5))
 		s.restoreEtcd(dice(3), dice(4))
 		t.Logf("round %d: %d faults and %d acts after %v", round, s.faults.tally().total(), s.acts.total(), time.Since(began).Round(time.Second))
 	}
@@ -112,7 +115,7 @@ func (s *soak) report(rounds int, took time.Duration) {
 	s.t.Logf("%d faults (%v)", injected.total(), injected)
 	s.t.Logf("%d acts (%v)", s.acts.total(), s.acts)
 	s.t.Logf("%d changes (%v)", s.changes.total(), s.changes)
-	s.t.Logf("%d deletes were judged; %v", s.deletes.judged.Load(), s.runs.tally())
+	s.t.Logf("%d deletes and %d slots were judged; %v", s.deletes.judged.Load(), s.slots.tally().total(), s.runs.tally())
 	s.t.Logf("%d requests and %d passes in %v; %d foreign and %d retained objects are intact",
 		s.faults.requests.Load(), s.passes(), took.Round(time.Second), len(s.foreign), len(s.witness.archives()))
 
@@ -138,6 +141,7 @@ func newSoak(t *testing.T, c *cluster.Cluster) *soak {
 	for i := range primaries {
 		s.names = append(s.names, fmt.Sprintf("%s-%02d", s.namespace, i)) // ClusterRoles are named after them
 	}
+	s.slots.given = tally{}
 	s.schemas.byLife = map[string]schema{}
 	s.deletes.wishes = map[string][]wish{}
 	s.runs.byTask, s.runs.counts, s.runs.harm = map[task]*run{}, tally{}, &s.harm

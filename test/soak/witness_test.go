@@ -38,7 +38,7 @@ func newSightings() sightings {
 
 func (s *soak) startWitness(seen sightings) {
 	w := &witness{harm: &s.harm, seen: seen, released: map[types.UID]types.UID{}}
-	c, err := cache.New(s.c.Config, cache.Options{DefaultNamespaces: map[string]cache.Config{s.namespace: {}}})
+	c, err := cache.New(s.c.Config, cache.Options{Scheme: s.c.Client.Scheme(), DefaultNamespaces: map[string]cache.Config{s.namespace: {}}})
 	s.must(err)
 	for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}, &corev1.ServiceAccount{}} {
 		informer, err := c.GetInformer(s.t.Context(), kind)
@@ -50,6 +50,10 @@ func (s *soak) startWitness(seen sightings) {
 		})
 		s.must(err)
 	}
+	apps, err := c.GetInformer(s.t.Context(), &App{})
+	s.must(err)
+	_, err = apps.AddEventHandler(s.judgeSlots())
+	s.must(err)
 	ctx, cancel := context.WithCancel(s.t.Context())
 	stopped := make(chan error, 1)
 	go func() { stopped <- c.Start(ctx) }()
