@@ -51,6 +51,8 @@ func (s *step) belowToRemove(visit func(*step)) {
 	for _, child := range s.pass.children[s.index] {
 		switch below := &s.pass.steps[child]; {
 		case !below.off || below.State == report.Absent:
+		case s.node.item == nil && s.pass.hasLeft(below.node) && !s.pass.steps[below.node.declared].off:
+			// It only comes after this one, like the listed items, which stay.
 		case below.joint != nil:
 			for _, other := range below.joint.unready {
 				visit(other)
@@ -95,7 +97,7 @@ func (s *step) follow(e Edge, from *step) {
 		s.behind = from
 	}
 	line := from.line
-	if from.joint != nil && !e.OnlyWritten && s.joint == nil {
+	if from.joint != nil && s.joint == nil && (!e.OnlyWritten || !s.pass.turnsOver) {
 		line = cmp.Or(line, from.joint.inLine)
 	}
 	// Over edges that leave an Each and come back, an item would wait for those that wait for it.

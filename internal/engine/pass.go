@@ -90,6 +90,7 @@ type Pass struct {
 	routineWake instant // when only a routine check is
 	deleting    bool
 	preparing   bool
+	turnsOver   bool // no item has a turn in this walk, and none will get one by waiting
 	restless    bool // a member has asked for a second turn
 	left        []report.Warning
 	surplus     *search // while it prunes

@@ -8,8 +8,8 @@ import (
 	"github.com/espalier/espalier/internal/report"
 )
 
-// RepeatWithTurns comes after Prune. If some items may make the changes that they have
-// asked for, it makes ready for another Converge and Prune in which they do, and returns true.
+// RepeatWithTurns comes after Prune. If some items, or what has waited for them, may make the changes
+// that they have asked for, it makes ready for another Converge and Prune in which they do, and returns true.
 func (p *Pass) RepeatWithTurns() bool {
 	var turns map[*item]bool
 	p.peeks, p.inTheWay = nil, nil
@@ -22,10 +22,22 @@ func (p *Pass) RepeatWithTurns() bool {
 			turns[it] = true
 		}
 	}
-	if turns != nil {
-		p.repeat(turns)
+	// What only uses the members goes on once their turns are over, so that it never acts on what is about to change.
+	if turns == nil && (p.turnsOver || !p.someWaitForALine()) {
+		return false
 	}
-	return turns != nil
+	p.turnsOver = turns == nil
+	p.repeat(turns)
+	return true
+}
+
+func (p *Pass) someWaitForALine() bool {
+	for i := 0; i < len(p.steps) && len(p.eaches) > 0; i++ {
+		if s := &p.steps[i]; s.line != nil && s.Pending == report.ForAncestor {
+			return true
+		}
+	}
+	return false
 }
 
 // standing is how an item has ended a walk.
