@@ -26,10 +26,10 @@ func (s site) workflow(declare func(*builder), options ...workflow.Option) *work
 	return w
 }
 
-func (s site) run(declare func(*builder), options ...workflow.SetupOption) {
+func (s site) run(declare func(*builder)) {
 	s.T.Helper()
 	w := s.workflow(declare)
-	s.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr, options...) }})
+	s.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) }})
 }
 
 // addMaps gives each pool the ConfigMaps "<pool>-config" and "<pool>", of which the second depends on the first.
