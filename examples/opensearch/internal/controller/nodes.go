@@ -19,25 +19,17 @@ const (
 	// These annotate the pods, so that a change of what they read at their start rolls them.
 	configHash      = "examples.espalier.dev/config-hash"
 	certificateHash = "examples.espalier.dev/certificate-hash"
-	// templateHash annotates a StatefulSet, and tells whether it has had its turn.
-	templateHash = "examples.espalier.dev/template-hash"
 	// maxHeapMiB keeps the JVM's pointers compressed.
 	maxHeapMiB = 31 << 10
 )
 
 func (g *graph) statefulSet(s *dependent.Scope, search *v1alpha1.OpenSearch) (*appsv1.StatefulSet, error) {
 	p := g.Pools.Item(s)
-	digest, err := g.templateDigest(s, search)
-	if err != nil {
-		return nil, err
-	}
-	meta := p.component().meta(search)
-	meta.Annotations = map[string]string{templateHash: digest}
 	claims := appsv1.RetainPersistentVolumeClaimRetentionPolicyType
 	if search.Spec.DeleteVolumes {
 		claims = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	}
-	return &appsv1.StatefulSet{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{
+	return &appsv1.StatefulSet{ObjectMeta: p.component().meta(search), Spec: appsv1.StatefulSetSpec{
 		Replicas:    new(g.replicas(s, search, p)),
 		Selector:    &metav1.LabelSelector{MatchLabels: p.component().labels(search)},
 		ServiceName: discoveryComponent.name(search),

@@ -2,8 +2,6 @@ package controller
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -104,26 +102,6 @@ func (g *graph) poolReady(s *dependent.Scope, _ *v1alpha1.OpenSearch, set *appsv
 		}
 	}
 	return nil
-}
-
-// templateDigest stands for the template and the settings that the spec wants for the scope's pool.
-func (g *graph) templateDigest(s *dependent.Scope, search *v1alpha1.OpenSearch) (string, error) {
-	config, err := g.poolConfig(s, search)
-	template, jsonErr := json.Marshal(g.poolPods(s, search))
-	return dependent.Hash(string(template), dependent.ContentHash(config)), errors.Join(err, jsonErr)
-}
-
-// awaitTemplate keeps pods from being restarted into a template that has just been reverted. A pass
-// runs the descendants of Pools before it gives a pool its turn, which one with outdated pods always gets.
-func (g *graph) awaitTemplate(s *dependent.Scope, search *v1alpha1.OpenSearch, set *appsv1.StatefulSet) error {
-	if len(outdated([]*appsv1.StatefulSet{set}, g.Pods.Get(s))) == 0 {
-		return nil
-	}
-	digest, err := g.templateDigest(g.Pools.At(s, string(componentOf(set))), search)
-	if err == nil && set.Annotations[templateHash] != digest {
-		return dependent.Wait("%s is about to change", set.Name)
-	}
-	return err
 }
 
 func awaitObserved(set *appsv1.StatefulSet) error {

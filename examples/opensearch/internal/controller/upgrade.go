@@ -72,7 +72,7 @@ func (g *graph) restartKey(s *dependent.Scope, search *v1alpha1.OpenSearch) (str
 	var revisions []string
 	sets, versions := g.listedSets(s), []string{g.Upgrade.Version.Get(s)}
 	for _, set := range sets {
-		if err := cmp.Or(awaitObserved(set), g.awaitTemplate(s, search, set)); err != nil {
+		if err := awaitObserved(set); err != nil {
 			return "", err
 		}
 		revisions = append(revisions, set.Status.UpdateRevision)
