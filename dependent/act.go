@@ -62,7 +62,7 @@ var actions = map[Action]struct {
 //
 // Before a Delete or an Undo the primary is read live, and must still be what the pass ran for.
 // In a dry run the change is only recorded, and Act returns a [Wait]. So it does, with nothing recorded, for
-// a change that must wait for its turn; see [Scope.AwaitTurn].
+// a change that must wait for its turn; see [Scope.Admit].
 func (s *Scope) Act(action Action, subject string, fn func() error) error {
 	inner := s.inner()
 	if actions[action].done == "" {
@@ -90,14 +90,14 @@ func (s *Scope) Act(action Action, subject string, fn func() error) error {
 	return nil
 }
 
-// AwaitTurn returns nil if the dependent may act now, and unless that is a Create, for the rest of the method.
+// Admit returns nil if the dependent may act now, and unless that is a Create, for the rest of the method.
 // If the change must wait for a slot in a rollout, or for its item's turn in an Each, return the error as it is.
 // A Create need not wait, nor an Update that is a repair; see [Scope.Wants].
 //
-// [Scope.Act] asks by itself. Call AwaitTurn first if something is stored before
+// [Scope.Act] asks by itself. Call Admit first if something is stored before
 // the act, or to pass works. That judges the thing as it is, and may be nil: a broken one needs no slot.
 // If it also provides the thing, descendants go on with that. Otherwise their changes wait for this one.
-func (s *Scope) AwaitTurn(action Action, works func() error) error {
+func (s *Scope) Admit(action Action, works func() error) error {
 	err := s.admit(action, works)
 	if err == nil && action != Create {
 		s.inner().AdmitRest()

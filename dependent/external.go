@@ -153,7 +153,7 @@ func (e *External[P, T]) write(s *Scope, primary P, id string, desired T, actual
 		if same, err := e.equal(s, desired, actual.Value); same || err != nil {
 			return actual, err
 		}
-		if err := s.AwaitTurn(Update, func() error { return e.judge(s, primary, actual.Value) }); err != nil {
+		if err := s.Admit(Update, func() error { return e.judge(s, primary, actual.Value) }); err != nil {
 			return nil, err
 		}
 		action, act = Update, func() error { return e.Update(s, primary, thing, desired, actual.Value) }

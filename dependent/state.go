@@ -54,7 +54,7 @@ func (state *State[T]) SaveDone() error {
 
 // Confirm comes before going on, other than by [Scope.Act], with work that the state says is under
 // way. If another process may have ended that work since, Confirm reads the primary live.
-// Such work needs no [Scope.AwaitTurn], and the method's later changes ask for none.
+// Such work needs no [Scope.Admit], and the method's later changes ask for none.
 func (state *State[T]) Confirm() error {
 	if err := state.scope.inner().MayChange(); err != nil {
 		return err

@@ -196,7 +196,7 @@ func (r *taskRun[P]) begin(s *Scope, primary P, key string) error {
 	if r.Value.Running && r.Value.Started == key {
 		return r.Confirm()
 	}
-	if err := s.AwaitTurn(Run, r.atRest); err != nil {
+	if err := s.Admit(Run, r.atRest); err != nil {
 		return err
 	}
 	if r.jobs != nil && r.Value.Running {
@@ -268,7 +268,7 @@ func (t *Task[P]) Inspect(s *Scope, primary P) error {
 func (t *Task[P]) Remove(s *Scope, primary P) error {
 	r, err := t.load(s)
 	if r.Value.Running && !s.Deleting() {
-		if err := s.AwaitTurn(Undo, r.atRest); err != nil {
+		if err := s.Admit(Undo, r.atRest); err != nil {
 			return err
 		}
 	}

@@ -45,6 +45,8 @@ type AnyEach[P client.Object] interface {
 	declareEach() (identity any, _ Group[P], _ *engine.Each, _ error)
 }
 
+var _ AnyEach[client.Object] = (*Each[client.Object, string])(nil)
+
 func (e *Each[P, I]) declareEach() (any, Group[P], *engine.Each, error) {
 	var errs []error
 	if e.Items == nil {

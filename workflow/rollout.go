@@ -31,9 +31,9 @@ type RolloutOptions[P client.Object] struct {
 	// Rank orders the line: a higher rank goes first, as a canary should. Among equals,
 	// primaries that are unready already go last. It is given the cache's own object.
 	Rank func(P) int
-	// Patience is how long a primary may have a slot before it warns that it stalls the rollout.
+	// ProgressDeadline is how long a primary may have a slot before it warns that it stalls the rollout.
 	// One that has failed warns at once. Either keeps its slot. Zero means 10 minutes.
-	Patience time.Duration
+	ProgressDeadline time.Duration
 }
 
 // Rollout keeps a new build of the operator, or a change of something that many primaries share,
@@ -55,14 +55,14 @@ func (r *Reconciler[P]) initRollout(given any) error {
 	switch {
 	case !fits:
 		return fmt.Errorf("its Rollout is not for a primary of type %s", reflect.TypeFor[P]())
-	case options.AtOnce < 1 || options.Patience < 0:
-		return errors.New("its Rollout needs an AtOnce of at least 1, and a Patience that is not negative")
+	case options.AtOnce < 1 || options.ProgressDeadline < 0:
+		return errors.New("its Rollout needs an AtOnce of at least 1, and a ProgressDeadline that is not negative")
 	case !kind.HasStatus || !r.w.showsEdits():
 		return fmt.Errorf("it has a Rollout, which tells an edit by status.conditions and their observedGeneration, and %s has none", kind.GVK.Kind)
 	}
 	r.runner.Rollout = &pass.Rollout{
-		Line:     rollout.Line{AtOnce: options.AtOnce, Wake: kind.Wake, Holders: r.slotHolders},
-		Patience: cmp.Or(options.Patience, 10*time.Minute),
+		Line:             rollout.Line{AtOnce: options.AtOnce, Wake: kind.Wake, Holders: r.slotHolders},
+		ProgressDeadline: cmp.Or(options.ProgressDeadline, 10*time.Minute),
 		Place: func(primary client.Object) rollout.Place {
 			return rollout.Place{
 				Key: client.ObjectKeyFromObject(primary), Rank: options.rankOf(primary.(P)),
@@ -144,8 +144,8 @@ func (r *Reconciler[P]) slotHolders(ctx context.Context, asker client.ObjectKey)
 // noteRollout says, for [Workflow.Explain], how a primary stands in the operator's rollout.
 func (r *Reconciler[P]) noteRollout(ctx context.Context, primary P) (notes []string) {
 	standing := r.w.conditions.RolloutIn(r.runner.Primaries.Status(primary))
-	if wish := primary.GetAnnotations()[stamp.RolloutAnnotation]; wish != "" && wish != stamp.RolloutAllow && wish != stamp.RolloutSkip {
-		notes = append(notes, fmt.Sprintf("Its annotation %s is %q, which means nothing; use %s or %s.", stamp.RolloutAnnotation, wish, stamp.RolloutAllow, stamp.RolloutSkip))
+	if wish := primary.GetAnnotations()[stamp.RolloutAnnotation]; wish != "" && wish != stamp.RolloutAllow && wish != stamp.RolloutHold {
+		notes = append(notes, fmt.Sprintf("Its annotation %s is %q, which means nothing; use %s or %s.", stamp.RolloutAnnotation, wish, stamp.RolloutAllow, stamp.RolloutHold))
 	}
 	if standing == "" || standing == report.Edited {
 		return notes

@@ -248,7 +248,7 @@ func TestSlotIsGivenUp(t *testing.T) {
 		stands string
 	}{
 		"on a pause": {func(app *testApp) { app.Annotations["espalier.dev/paused"] = "true" }, "not Ready"},
-		"on request": {func(app *testApp) { app.Annotations["espalier.dev/rollout"] = "skip" }, "not Ready"},
+		"on request": {func(app *testApp) { app.Annotations["espalier.dev/rollout"] = "hold" }, "not Ready"},
 		"on a move":  {func(app *testApp) { app.Labels = map[string]string{"espalier.dev/shard": "b"} }, "not Ready"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -21,8 +21,8 @@ type Rollout struct {
 	rollout.Line
 	// Place gives a primary's place in the line.
 	Place func(client.Object) rollout.Place
-	// Patience is how long a primary may keep a slot before it is said to stall the rollout.
-	Patience time.Duration
+	// ProgressDeadline is how long a primary may keep a slot before it is said to stall the rollout.
+	ProgressDeadline time.Duration
 }
 
 // inRollout is how the primary of a pass stands.
@@ -89,7 +89,7 @@ type refusal struct {
 // takeSlot reports whether the primary has a slot now, if its changes wait for one.
 func (p *Pass) takeSlot() (has bool) {
 	session, line, last, now := &p.Primary, p.runner.Rollout, p.memory.refusal, p.Engine.Clock.Now()
-	if line == nil || !p.Engine.WantsSlot() || p.wish() == stamp.RolloutSkip || last != nil && line.Wake != nil && now.Before(last.retry) {
+	if line == nil || !p.Engine.WantsSlot() || p.wish() == stamp.RolloutHold || last != nil && line.Wake != nil && now.Before(last.retry) {
 		return false
 	}
 	var err error
@@ -121,81 +121,3 @@ func aboutSlot(doing string, err error) error {
 	}
 	return fmt.Errorf("%s a slot in the rollout: %w", doing, err)
 }
-
-// closeRollout comes after Commit. It gives up a slot that has served, and tells the line how the primary stands.
-func (p *Pass) closeRollout() (err error) {
-	session, line, r := &p.Primary, p.runner.Rollout, &p.rollout
-	if line == nil {
-		if p.memory.digest == 0 && !session.Deleting && session.Cluster.Mode().Writes() && session.HasEntry(stamp.SlotEntry) {
-			_ = p.saveSlot(stamp.Slot{}) // an earlier build has left it, and this one may lack the right
-		}
-		return nil
-	}
-	key := session.Owner.Primary.Key()
-	if session.Deleting {
-		line.Forget(key)
-		return nil
-	}
-	ready, pending, failing := true, false, false
-	for _, o := range p.Engine.Outcomes() {
-		ready, pending, failing = ready && o.Settled(), pending || o.Pending != 0, failing || o.State == report.Failed || o.Overdue
-	}
-	wants, skips := p.Engine.WantsSlot(), p.wish() == stamp.RolloutSkip
-	served := ready && !pending && !wants && !r.usedSlot && !p.changed()
-	if _, holds := session.Slot(); session.HasEntry(stamp.SlotEntry) && (!holds || served || skips || p.Engine.Paused()) {
-		err = aboutSlot("giving up", p.saveSlot(stamp.Slot{}))
-	}
-	slot, holds := session.Slot()
-	if !holds && line.Doubts(key, session.Latest().GetResourceVersion()) {
-		readErr := session.Confirm(session.Now())
-		if slot, holds = session.Slot(); unlessWait(readErr) != nil {
-			r.standing = r.shown
-			return aboutSlot("looking for", readErr)
-		}
-	}
-	if !wants || skips {
-		p.memory.refusal = nil
-	}
-	refused, untilRetry := p.memory.refusal, time.Duration(0)
-	if refused != nil {
-		if untilRetry = refused.retry.Sub(p.Engine.Clock.Now()); untilRetry > 0 {
-			p.Engine.WakeAfter(untilRetry)
-		} else if refused.counting {
-			p.Engine.WakeAfter(p.Engine.Backoff(0)) // the line calls it only if a slot is still free
-		}
-	}
-	line.Passed(line.Place(session.Latest()), session.Latest().GetResourceVersion(), holds, wants && !skips && untilRetry <= 0)
-
-	switch left := slot.Since.Add(line.Patience).Sub(p.Engine.Clock.Now()); {
-	case holds && ready:
-		if r.standing = report.HasSlot; !pending {
-			p.Engine.WakeAfter(0) // only a later pass gives it up
-		}
-	case holds && (failing || left <= 0):
-		r.standing = report.RolloutStalled
-	case holds:
-		r.standing = report.HasSlot
-		p.Engine.WakeAfter(left)
-	case r.edited && (!ready || pending || p.Engine.Paused()):
-		r.standing = report.Edited
-	case wants && skips:
-		r.standing = report.Skipped
-	case refused != nil:
-		if r.standing = report.SlotRefused; r.shown != r.standing {
-			p.Engine.Warn(report.Warning{Dependent: "Rollout", Reason: string(r.standing), Message: refused.err.Error()})
-		}
-	case wants:
-		r.standing = report.WaitingForSlot
-	}
-	if wants && !skips && line.Wake == nil {
-		p.Engine.WakeAfter(p.Engine.Backoff(0)) // nothing else can call it back
-	}
-	if r.standing == report.RolloutStalled && r.shown != r.standing {
-		p.Engine.Warn(report.Warning{Dependent: "Rollout", Reason: string(r.standing), Message: fmt.Sprintf(
-			"%s; mend it, or free the slot with the annotation %s=%s", r.standing.Message(), stamp.RolloutAnnotation, stamp.RolloutSkip)})
-	}
-	return err
-}
-
-// Standing says how the primary stands in the rollout, after the pass.
-func (p *Pass) Standing() report.Rollout { return p.rollout.standing }

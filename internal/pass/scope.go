@@ -133,7 +133,7 @@ func (s *Scope) use(part int, dependent any) {
 // Read returns the name of another dependent, and its value if it has one.
 func (h *Handle) Read(dependent any) (name string, value any, found bool) {
 	s := h.scope
-	name, value, found = s.Run.Read(dependent, h.chosen)
+	name, value, found = s.Read(dependent, h.chosen)
 	if part, is := value.(wantedObjects); is {
 		node, _ := s.Pass.Engine.Named(name)
 		first, _ := s.Pass.Objects.PartsOf(node)

@@ -9,7 +9,7 @@ type Rollout string
 // The standings of a primary.
 const (
 	WaitingForSlot Rollout = "WaitingForSlot"
-	Skipped        Rollout = "Skipped"
+	OnHold         Rollout = "OnHold"
 	SlotRefused    Rollout = "SlotRefused"
 	HasSlot        Rollout = "HasSlot"
 	RolloutStalled Rollout = "RolloutStalled"
@@ -20,7 +20,7 @@ const (
 // The texts are constant, so that a line that moves writes to none of those that stay in it.
 var rolloutConditions = map[Rollout]metav1.Condition{
 	WaitingForSlot: rolloutCondition(WaitingForSlot, metav1.ConditionTrue, "Changes wait for a slot in the rollout"),
-	Skipped:        rolloutCondition(Skipped, metav1.ConditionTrue, "Changes wait, since an annotation says to skip the rollout"),
+	OnHold:         rolloutCondition(OnHold, metav1.ConditionTrue, "Changes wait, since an annotation keeps it out of the rollout"),
 	SlotRefused:    rolloutCondition(SlotRefused, metav1.ConditionTrue, "Changes wait, since taking a slot has failed; an Event has the error"),
 	HasSlot:        rolloutCondition(HasSlot, metav1.ConditionFalse, "It has a slot in the rollout until it is ready"),
 	RolloutStalled: rolloutCondition(RolloutStalled, metav1.ConditionFalse, "It keeps its slot in the rollout, since it does not become ready"),
@@ -32,7 +32,7 @@ func rolloutCondition(reason Rollout, status metav1.ConditionStatus, message str
 }
 
 // Waits reports whether the primary has changes that wait.
-func (r Rollout) Waits() bool { return r == WaitingForSlot || r == Skipped || r == SlotRefused }
+func (r Rollout) Waits() bool { return r == WaitingForSlot || r == OnHold || r == SlotRefused }
 
 // Holds reports whether it has a slot.
 func (r Rollout) Holds() bool { return r == HasSlot || r == RolloutStalled }

@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	// RolloutAnnotation is for administrators. On a primary it is RolloutAllow or RolloutSkip.
+	// RolloutAnnotation is for administrators. On a primary it is RolloutAllow or RolloutHold.
 	RolloutAnnotation = "espalier.dev/rollout"
 	// RolloutAllow lets all the primary's changes through without a slot.
 	RolloutAllow = "allow"
-	// RolloutSkip takes its slot away, and gives it no other.
-	RolloutSkip = "skip"
+	// RolloutHold takes its slot away, and gives it no other.
+	RolloutHold = "hold"
 
 	// TurnAnnotation is for them too. It names an item of an Each that may change whatever the others do.
 	TurnAnnotation = "espalier.dev/turn"

@@ -131,9 +131,9 @@ func TestLaggingLeaderGivesNoFurtherSlot(t *testing.T) {
 	t.Run("it has not seen the slot", func(t *testing.T) {
 		f := start(t, "a", "b")
 		next := f.deafStandby()
-		f.annotate("a", "espalier.dev/rollout", "skip")
+		f.annotate("a", "espalier.dev/rollout", "hold")
 		f.rotate("bad")
-		f.await("1bad Unready HasSlot", standings{"a": "1 Ready Skipped"})
+		f.await("1bad Unready HasSlot", standings{"a": "1 Ready OnHold"})
 		f.annotate("a", "espalier.dev/rollout", "")
 		f.await("1bad Unready HasSlot", standings{"a": inLine})
 		f.takesOver(next, inLine, standings{"b": "1bad Unready HasSlot"})
@@ -158,9 +158,9 @@ func TestLaggingLeaderGivesNoFurtherSlot(t *testing.T) {
 		next := f.deafStandby()
 		f.rotate("x")
 		f.await("1x Ready", nil)
-		f.annotate("a", "espalier.dev/rollout", "skip")
+		f.annotate("a", "espalier.dev/rollout", "hold")
 		f.rotate("bad")
-		after := standings{"a": "1x Ready Skipped"}
+		after := standings{"a": "1x Ready OnHold"}
 		f.await("1bad Unready HasSlot", after)
 		f.takesOver(next, "1bad Unready HasSlot", after)
 	})

@@ -47,10 +47,10 @@ func TestAnnotationsLetOneThroughOrPassItOver(t *testing.T) {
 	f.await(inLine, standings{"a": stuck, "c": "bad Unready"})
 	f.want("the writes", "apply configmaps/c, update apps/status/c", brief(f.sent().Writes()))
 
-	f.annotate("b", "espalier.dev/rollout", "skip")
-	f.await("1 Ready Skipped", standings{"a": stuck, "c": "bad Unready"})
+	f.annotate("b", "espalier.dev/rollout", "hold")
+	f.await("1 Ready OnHold", standings{"a": stuck, "c": "bad Unready"})
 	f.upgrade("2")
-	f.stays("2 Ready", standings{"b": "1 Ready Skipped"})
+	f.stays("2 Ready", standings{"b": "1 Ready OnHold"})
 	f.Must(f.Patch(f.app("b"), `{"metadata":{"annotations":{"espalier.dev/rollout":null}}}`))
 	f.await("2 Ready", nil)
 }

@@ -63,12 +63,12 @@ func TestMetricsShowTheLine(t *testing.T) {
 	const gauge = "espalier_rollout_primaries"
 	f := newFleet(t, 1, "a", "b", "c", "d").start().stuck()
 	f.awaitGauge(gauge, map[string]float64{"HasSlot": 1, "WaitingForSlot": 3})
-	f.annotate("b", "espalier.dev/rollout", "skip")
+	f.annotate("b", "espalier.dev/rollout", "hold")
 	f.Delete(f.app("c"))
-	f.awaitGauge(gauge, map[string]float64{"HasSlot": 1, "Skipped": 1, "WaitingForSlot": 1})
+	f.awaitGauge(gauge, map[string]float64{"HasSlot": 1, "OnHold": 1, "WaitingForSlot": 1})
 	f.upgrade("2")
-	f.await("2 Ready", standings{"b": "1 Ready Skipped", "c": gone})
-	f.awaitGauge(gauge, map[string]float64{"Skipped": 1})
+	f.await("2 Ready", standings{"b": "1 Ready OnHold", "c": gone})
+	f.awaitGauge(gauge, map[string]float64{"OnHold": 1})
 	f.Stop()
 	f.awaitGauge(gauge, map[string]float64{})
 }

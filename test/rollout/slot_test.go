@@ -31,7 +31,7 @@ func TestSlotIsGivenUp(t *testing.T) {
 		leaves string
 	}{
 		{"a-paused", func(f *fleet, name string) { f.annotate(name, "espalier.dev/paused", "true") }, "bad Unready"},
-		{"b-skipped", func(f *fleet, name string) { f.annotate(name, "espalier.dev/rollout", "skip") }, "bad Unready"},
+		{"b-on-hold", func(f *fleet, name string) { f.annotate(name, "espalier.dev/rollout", "hold") }, "bad Unready"},
 		{"c-deleted", func(f *fleet, name string) { f.Delete(f.app(name)) }, gone},
 		{"d-finalized", func(f *fleet, name string) { f.Delete(f.app(name)) }, " Unready"},
 		{"e-unselected", func(f *fleet, name string) { f.label(name, "theirs", "yes") }, stuck},
@@ -59,7 +59,7 @@ func TestSlotIsGivenUp(t *testing.T) {
 		way.do(f, way.name)
 		want[way.name] = way.leaves
 	}
-	for _, name := range []string{"a-paused", "b-skipped"} {
+	for _, name := range []string{"a-paused", "b-on-hold"} {
 		f.want("the state of "+name, "", f.stateOf(harness.Read(f.Fixture, f.app(name))))
 	}
 
@@ -68,10 +68,10 @@ func TestSlotIsGivenUp(t *testing.T) {
 	want["g-new"] = "bad Unready Edited"
 	f.await("", want)
 	f.upgrade("2")
-	maps.Copy(want, standings{"b-skipped": "2 Ready", "f-last": "2 Ready", "g-new": "2 Ready"})
+	maps.Copy(want, standings{"b-on-hold": "2 Ready", "f-last": "2 Ready", "g-new": "2 Ready"})
 	f.await("", want)
 	f.rotate("x")
-	maps.Copy(want, standings{"b-skipped": "2 Ready Skipped", "f-last": "2x Ready", "g-new": "2x Ready"})
+	maps.Copy(want, standings{"b-on-hold": "2 Ready OnHold", "f-last": "2x Ready", "g-new": "2x Ready"})
 	f.await("", want)
 }
 
@@ -108,11 +108,11 @@ func TestEachShardHasItsOwnSlots(t *testing.T) {
 
 func TestStalledRolloutWarnsOnce(t *testing.T) {
 	f := newFleet(t, 1, "a", "b")
-	f.rollout.Patience = 2 * time.Second
+	f.rollout.ProgressDeadline = 2 * time.Second
 	f.start().upgrade("bad")
 	stalled := standings{"a": "bad Unready RolloutStalled"}
 	f.await(inLine, stalled)
-	f.AwaitEvent(harness.Read(f.Fixture, f.app("a")), "RolloutStalled", "espalier.dev/rollout=skip")
+	f.AwaitEvent(harness.Read(f.Fixture, f.app("a")), "RolloutStalled", "espalier.dev/rollout=hold")
 	f.sent()
 
 	f.AwaitPass(func() { f.label("a", "team", "x") })

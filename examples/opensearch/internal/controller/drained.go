@@ -29,7 +29,7 @@ func (d *drained) Remove(s *dependent.Scope, _ *v1alpha1.OpenSearch) error {
 		return nil
 	}
 	// Until its turn it holds up no other pool, whose upgrade its shards may need.
-	if err := s.AwaitTurn(dependent.Delete, nil); err != nil {
+	if err := s.Admit(dependent.Delete, nil); err != nil {
 		return err
 	}
 	return dependent.Wait("nodes that have yet to be drained: %d", max(*set.Spec.Replicas, set.Status.Replicas))
