@@ -45,8 +45,7 @@ type AnyEach[P client.Object] interface {
 	declareEach() (identity any, _ Group[P], _ *engine.Each, _ error)
 }
 
-var _ AnyEach[client.Object] = (*Each[client.Object, string])(nil)
-
+//nolint:unused // it is called through AnyEach, which the linter cannot follow into a generic type
 func (e *Each[P, I]) declareEach() (any, Group[P], *engine.Each, error) {
 	var errs []error
 	if e.Items == nil {

@@ -491,15 +491,15 @@ func TestMisuseOfAnEachFailsTheCaller(t *testing.T) {
 	task := runsLog(p, new([]string))
 	each.Add("Task", task)
 	each.Add("Neighbour", checking(func(s *dependent.Scope, _ *testApp) error { p.Config.Get(p.At(s, "b")); return nil })).Uses(&p.Config)
-	for name, misuse := range map[string]func(*dependent.Scope, *testApp) error{
-		"Get":      func(s *dependent.Scope, _ *testApp) error { p.Nodes.Get(s); return nil },
-		"Item":     func(s *dependent.Scope, _ *testApp) error { p.Item(s); return nil },
-		"ItemOf":   func(_ *dependent.Scope, app *testApp) error { p.ItemOf(app); return nil },
-		"Unlisted": func(s *dependent.Scope, _ *testApp) error { p.Nodes.Get(p.At(s, "z")); return nil },
-		"Progress": func(_ *dependent.Scope, app *testApp) error { _, err := task.Progress(app); return err },
+	for name, misuse := range map[string]func(*dependent.Scope, *testApp){
+		"Get":      func(s *dependent.Scope, _ *testApp) { p.Nodes.Get(s) },
+		"Item":     func(s *dependent.Scope, _ *testApp) { p.Item(s) },
+		"ItemOf":   func(_ *dependent.Scope, app *testApp) { p.ItemOf(app) },
+		"Unlisted": func(s *dependent.Scope, _ *testApp) { p.Nodes.Get(p.At(s, "z")) },
 	} {
-		b.Add(name, checking(misuse)).Uses(&p.Nodes)
+		b.Add(name, checking(func(s *dependent.Scope, app *testApp) error { misuse(s, app); return nil })).Uses(&p.Nodes)
 	}
+	b.Add("Progress", checking(func(_ *dependent.Scope, app *testApp) error { _, err := task.Progress(app); return err })).Uses(&p.Nodes)
 	b.Add("Stranger", checking(func(s *dependent.Scope, _ *testApp) error { p.Keys(s); return nil }))
 	r := rigFor(t)(b.Build())
 	r.app.Spec.Values = map[string]string{"pools": "a=1 b=1"}

@@ -108,11 +108,13 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 		case !p.Retired || !retiredAlready: // or else it is the same kind in another Go type
 			p.store = storeFor(&wanted, cluster.Kind{GVK: gvk, Prototype: p.Prototype, Source: p.Source})
 		}
-		if p.store >= 0 && p.Retired {
+		switch {
+		case p.store < 0:
+		case p.Retired:
 			retiredIn[p.kind] = p.store
-		} else if p.store >= 0 && p.Owns && p.Member {
+		case p.Owns && p.Member:
 			inv.members[ownerKey{p.Name, p.kind}] = i
-		} else if p.store >= 0 && p.Owns {
+		case p.Owns:
 			inv.addOwner(i, p)
 		}
 		if store := p.store; store >= 0 && p.Owns {
