@@ -136,7 +136,7 @@ func NewGraph(nodes []Node, identities map[any]int) *Graph {
 func (g *Graph) index() {
 	nodes := g.nodes
 	g.byName, g.children, g.root, g.order = make(map[string]int, len(nodes)), make([][]int, len(nodes)), NoGroup, g.listing()
-	g.forward, g.reverse, g.firstAnswer = walk.NewOrder(len(nodes)), walk.NewOrder(len(nodes)), make([]int, len(nodes)+1)
+	g.forward, g.reverse, g.firstAnswer = g.newOrder(), g.newOrder(), make([]int, len(nodes)+1)
 	for i := range nodes {
 		switch nodes[i].Role {
 		case Dependent, Group, Join:
@@ -156,6 +156,17 @@ func (g *Graph) index() {
 			g.reverse.Add(i, edge.From)
 		}
 	}
+}
+
+// mostAtOnce bounds the nodes that run in a graph with items. Thousands of stacks would cost more than they gain.
+const mostAtOnce = 128
+
+func (g *Graph) newOrder() *walk.Order {
+	order := walk.NewOrder(len(g.nodes))
+	if g != g.declared {
+		order.MostAtOnce = mostAtOnce
+	}
+	return order
 }
 
 // Len counts the nodes.

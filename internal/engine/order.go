@@ -36,7 +36,7 @@ func (p *Pass) plan() *walk.Order {
 // planRemovals turns the edges among switched-off nodes around, so that they go
 // leaves first, whatever state their switched-on parents are in.
 func (p *Pass) planRemovals() *walk.Order {
-	order := walk.NewOrder(len(p.steps))
+	order := p.newOrder()
 	// A node may read through an absent one, so all that is switched on above that must have ended.
 	gates := map[int]int{}
 	var above func(node int) int

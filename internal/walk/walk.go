@@ -14,6 +14,9 @@ import (
 type Order struct {
 	next  [][]int // next[i] lists the nodes that wait for i
 	waits []int   // waits[i] counts the nodes that i waits for
+
+	// MostAtOnce, if set, bounds the nodes that are being run.
+	MostAtOnce int
 }
 
 // NewOrder returns an order of the nodes 0 to n-1 in which none waits.
@@ -86,6 +89,7 @@ type walk struct {
 	mu    sync.Mutex // guards the rest, and Try
 	waits []int      // by node, those that it is still waiting for
 	ready []int      // the nodes that wait for none, and have not been tried
+	runs  int        // the nodes that are being run
 	room  [64]int    // for both, in a graph of the usual size
 }
 
@@ -95,14 +99,16 @@ func (w *walk) advance(ended int) (next int) {
 	defer w.mu.Unlock()
 	if next = none; ended != none {
 		w.release(ended)
+		w.runs--
 	}
-	for ; len(w.ready) > 0; w.ready = w.ready[1:] {
+	for ; len(w.ready) > 0 && (w.MostAtOnce == 0 || w.runs < w.MostAtOnce); w.ready = w.ready[1:] {
 		switch i := w.ready[0]; {
 		case w.visitor.Try(i):
 			w.release(i)
 		case next == none:
-			next = i
+			next, w.runs = i, w.runs+1
 		default:
+			w.runs++
 			w.start(i)
 		}
 	}

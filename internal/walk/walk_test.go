@@ -3,6 +3,7 @@ package walk_test
 import (
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -111,4 +112,16 @@ func TestWorkDoesNotGrowWithThePaths(t *testing.T) {
 	if slices.Min(s.tries) != 1 || slices.Max(s.tries) != 1 || slices.Contains(order.Behind(0)[1:], false) {
 		t.Error("some node was missed, or visited twice")
 	}
+}
+
+func TestNoMoreThanMostAtOnceAreRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		order, s := walk.NewOrder(7), newSleeper([]time.Duration{1, 1, 1, 1, 1, 0, 1})
+		order.Add(0, 6)
+		order.MostAtOnce = 2
+		order.Walk(s)
+		if want := []time.Duration{1, 1, 2, 2, 3, 2, 3}; !slices.Equal(s.ended, want) {
+			t.Errorf("the nodes ended at %v, want %v", s.ended, want)
+		}
+	})
 }
