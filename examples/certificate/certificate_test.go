@@ -293,3 +293,13 @@ func TestBuildChecksItsFields(t *testing.T) {
 		}
 	}
 }
+
+func TestRenewalWaitsForNoSlotInARollout(t *testing.T) {
+	app := v1.NewApp("", "web")
+	app.Spec.Values, app.Annotations = map[string]string{"hosts": host}, map[string]string{"espalier.dev/rollout": "hold"}
+	k := workflowtest.New(t, newWorkflow(t), v1.NewScheme(), app)
+	k.Restart(workflow.Rollout(workflow.RolloutOptions[*v1.App]{AtOnce: 1}))
+	k.Converge()
+	k.Advance(lifetime - time.Minute)
+	k.Pass().WantWrites("update Secret web-tls").WantState(workflow.Held, "Trust")
+}

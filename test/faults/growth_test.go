@@ -260,7 +260,13 @@ func cost(work func()) (cpu, allocated float64) {
 func TestFault82TenTimesTheSizeAllocatesAboutTenTimesAsMuch(t *testing.T) {
 	for _, g := range growths {
 		t.Run(g.name, func(t *testing.T) {
-			_, small := cost(g.prepare(t, 40))
+			// Under the race detector a sync.Pool drops items at random, which one small run does not even out.
+			var total, runs float64
+			for ; total < 5 && runs < 20; runs++ {
+				_, allocated := cost(g.prepare(t, 40))
+				total += allocated
+			}
+			small := total / runs
 			_, large := cost(g.prepare(t, 400))
 			if large > 15*small {
 				t.Errorf("ten times the size allocates %.0f times as much: %.1f MB", large/small, large)
