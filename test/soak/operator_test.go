@@ -31,8 +31,8 @@ type replica struct {
 // newReplica starts the leader if there is none, and otherwise a standby, which only watches Apps.
 func (s *soak) newReplica() *replica {
 	r, p := &replica{}, s.c.Proxy(s.t)
+	p.Intercept(s.runs.intercept) // before the gate and the faults, to see what the operator is told
 	p.Intercept(s.gate.intercept)
-	p.Intercept(s.runs.intercept) // before the faults, to see what the operator is told
 	p.Intercept(s.faults.intercept)
 	p.Intercept(s.interceptDelete) // after them, to see what the server does
 	r.Operator = harness.Start(s.t, s.c, harness.Config{
