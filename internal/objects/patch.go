@@ -223,6 +223,8 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	if err := w.avoidFight(t.key, why); err != nil {
 		return nil, err
 	}
+	// Another replica may have withdrawn the fields, or a restore undone them, together with their record.
+	putsBack := recorded && (!p.Written() || p.Outgrown())
 	first, err := p.Try(w.pass.ctx, t.desired)
 	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
 		return nil, terminating(t.found)
@@ -232,7 +234,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	record(target.Accepted)
 	return func() error {
 		confirm := w.primary.ConfirmHandover
-		if recorded && !p.Written() { // another replica may have withdrawn it
+		if putsBack {
 			confirm = w.confirm
 		}
 		if err := confirm(); err != nil {

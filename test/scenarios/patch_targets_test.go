@@ -3,6 +3,7 @@ package scenarios_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -274,5 +275,27 @@ func TestAWithdrawnPatchIsInNoOnesWay(t *testing.T) {
 		p.Create(app)
 		p.AwaitReady(app)
 		p.deleteApp(app)
+	}
+}
+
+// As in a restore of etcd, the App and the account both go back, and the operator hears of the account first.
+func TestPatchPutsNoFieldBackForAPrimaryThatHasLostItsRecord(t *testing.T) {
+	p := newPatching(t)
+	p.start(nil)
+	app := p.readyApp("a", "first=1")
+	saved := app.DeepCopy()
+	p.Edit(app, func() { app.Spec.Settings = pairs("first=1 second=2") })
+	p.AwaitReady(app)
+	p.Settle()
+
+	release := p.Proxy.HoldWatches("apps")
+	p.Edit(app, func() { app.Spec, app.Annotations = saved.Spec, saved.Annotations })
+	p.AwaitPass(func() { p.Must(p.Patch(p.account, `{"metadata":{"annotations":{"second":null}}}`)) })
+	p.Settle()
+	release()
+	p.AwaitReady(app)
+	p.Settle()
+	if got := harness.Read(p.Fixture, &corev1.ServiceAccount{ObjectMeta: p.Meta("sa")}).Annotations; !maps.Equal(got, pairs("user=theirs first=1")) {
+		t.Errorf("the account has %v", got)
 	}
 }
