@@ -42,11 +42,19 @@ type Each[P client.Object, I any] struct {
 
 // AnyEach is a pointer to an [Each] with any type of item.
 type AnyEach[P client.Object] interface {
-	declareEach() (identity any, _ Group[P], _ *engine.Each, _ error)
+	declareEach() (declaredEach[P], error)
+}
+
+// declaredEach is an Each without the type of its items.
+type declaredEach[P client.Object] struct {
+	identity any
+	group    Group[P]
+	atOnce   int
+	items    func(primary P, add func(key string, item any)) error
 }
 
 //nolint:unused // it is called through AnyEach, which the linter cannot follow into a generic type
-func (e *Each[P, I]) declareEach() (any, Group[P], *engine.Each, error) {
+func (e *Each[P, I]) declareEach() (declaredEach[P], error) {
 	var errs []error
 	if e.Items == nil {
 		errs = append(errs, errors.New("has no Items"))
@@ -58,18 +66,14 @@ func (e *Each[P, I]) declareEach() (any, Group[P], *engine.Each, error) {
 		errs = append(errs, errors.New("has a negative AtOnce"))
 	}
 	list, keyOf := e.Items, e.Key
-	return e, Group[P]{When: e.When, Hold: e.Hold, Condition: e.Condition}, &engine.Each{
-		AtOnce: e.AtOnce,
-		Items: func(primary client.Object) ([]engine.Entry, error) {
-			items, err := list(primary.(P))
-			if err != nil {
-				return nil, err
+	return declaredEach[P]{
+		identity: e, group: Group[P]{When: e.When, Hold: e.Hold, Condition: e.Condition}, atOnce: e.AtOnce,
+		items: func(primary P, add func(string, any)) error {
+			items, err := list(primary)
+			for i := 0; i < len(items) && err == nil; i++ {
+				add(keyOf(items[i]), &items[i])
 			}
-			entries := make([]engine.Entry, len(items))
-			for i := range items {
-				entries[i] = engine.Entry{Key: keyOf(items[i]), Value: &items[i]}
-			}
-			return entries, nil
+			return err
 		},
 	}, errors.Join(errs...)
 }
@@ -140,19 +144,22 @@ func (b *Builder[P]) addEach(parent int, name string, each AnyEach[P]) *GroupBui
 
 // declareEach makes a group's node a dependent too, which lists the items and fails if it cannot.
 func (c *construction[P]) declareEach(i int, e *entry[P], n *pass.Node) {
-	identity, group, each, err := e.each.declareEach()
+	declared, err := e.each.declareEach()
 	for _, err := range flatten([]error{err}) {
 		c.problem("%s %w", e.name, err)
 	}
-	if first, taken := c.identities[identity]; taken {
+	if first, taken := c.identities[declared.identity]; taken {
 		c.problem("%s is the same Each as %s", e.name, c.entries[first].name)
 	}
 	if outer := c.eachAround(e); outer != engine.NoGroup {
 		c.problem("%s is an Each inside %s, and cannot be; give that one an item for each pair", e.name, c.entries[outer].name)
 	} else {
-		n.Each = each
+		n.Each = &engine.Each{AtOnce: declared.atOnce, Items: func(primary client.Object) (entries []engine.Entry, _ error) {
+			err := declared.items(primary.(P), func(key string, item any) { entries = append(entries, engine.Entry{Key: key, Value: item}) })
+			return entries, err
+		}}
 	}
-	c.identities[identity], c.groups[i], n.Role = i, group, engine.Dependent
+	c.identities[declared.identity], c.groups[i], n.Role = i, declared.group, engine.Dependent
 	n.BindEach()
 }
 
