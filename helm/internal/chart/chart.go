@@ -1,0 +1,96 @@
+// Package chart loads a Helm chart and renders it, so that the same input always gives the same output.
+// It knows nothing of passes, and talks to no cluster.
+package chart
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// A Chart is a loaded chart with its subcharts. It is safe for concurrent use.
+type Chart struct {
+	// Name and Version are those of Chart.yaml.
+	Name, Version string
+}
+
+// Input is all that a render depends on. A render changes none of it.
+type Input struct {
+	// Release and Namespace are .Release.Name and .Release.Namespace.
+	Release, Namespace string
+	// Upgrade sets .Release.IsUpgrade in place of .Release.IsInstall.
+	Upgrade bool
+	// Revision is .Release.Revision. Zero means 1.
+	Revision int
+	// Values override the chart's own. They are read as JSON, so they may hold structs.
+	Values map[string]any
+	// KubeVersion, such as "v1.34.3", and APIs, such as "apps/v1" and "apps/v1/Deployment", are the
+	// server's. Where one is empty, that of `helm template` is used.
+	KubeVersion string
+	APIs        []string
+	// Lookup answers the template function of that name, on the goroutine that called Render. An empty name
+	// lists. It is asked once for each question, its objects are not changed, and the render's error wraps
+	// its error. If it is nil, nothing is found.
+	Lookup func(apiVersion, kind, namespace, name string) ([]*unstructured.Unstructured, error)
+	// Generated is that of the last Output, or of Recover.
+	Generated Generated
+	// Now is the time for new results of `now`, and for the renewal of certificates. Zero means time.Now.
+	Now time.Time
+}
+
+// Generated holds the results of functions such as randAlphaNum and genCA. It is secret, and fits in the
+// data of a Secret as it is. Without one of its keys, that value is made again.
+type Generated map[string][]byte
+
+// Output is what a chart rendered. It belongs to the caller.
+type Output struct {
+	// Objects are those of crds/, and then those of the templates, without the hooks.
+	Objects []Object
+	// Hooks are in the order in which Helm runs them: by weight, then by name. Test hooks are among them.
+	Hooks []Hook
+	// Generated is what the next render must be given. It keeps the values of calls that were skipped.
+	Generated Generated
+	// Changed says that Generated differs from the input's. Store it before any object is written.
+	Changed bool
+	// RenewAt is when a render will next replace a certificate, or zero.
+	RenewAt time.Time
+	// Digest is a hash of Objects and Hooks, in hexadecimal.
+	Digest string
+}
+
+// An Object is one rendered object. Its namespace is as the template gave it, and may be empty.
+type Object struct {
+	*unstructured.Unstructured
+	// File is where it comes from, such as "templates/service.yaml" or "charts/db/crds/backup.yaml".
+	File string
+	// CRD says that it comes from a crds/ folder.
+	CRD bool
+}
+
+// A Hook is an object with the annotation helm.sh/hook.
+type Hook struct {
+	Object
+	// Events are such as "pre-install" and "test".
+	Events []string
+	Weight int
+	// DeletePolicies are such as "hook-succeeded". If the hook names none, it has "before-hook-creation".
+	DeletePolicies []string
+}
+
+var errUnwritten = errors.New("rendering is not written yet")
+
+// Load reads the chart whose Chart.yaml is at the root of files.
+func Load(files fs.FS) (*Chart, error) { return nil, errUnwritten }
+
+// Render renders the chart. It returns soon after ctx ends.
+func (c *Chart) Render(ctx context.Context, in Input) (*Output, error) { return nil, errUnwritten }
+
+// Recover finds the generated values in the live objects of a release that helm installed, so that a render
+// with them changes no password, certificate or checksum. If one cannot be kept, the error names it.
+// Give it the input that Render will get.
+func (c *Chart) Recover(ctx context.Context, in Input, live []*unstructured.Unstructured) (Generated, error) {
+	return nil, errUnwritten
+}
