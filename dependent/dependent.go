@@ -1,6 +1,7 @@
 // Package dependent holds the kinds of node that a workflow's graph is made of.
 //
 //   - [Object] is one Kubernetes object that the primary owns, and [Set] any number of them.
+//   - [Manifests] is objects of any kinds, such as a vendor's YAML.
 //   - [Ref] and [Refs] are objects that someone else owns.
 //   - [Patch] is some fields on such objects.
 //   - [Value] is computed from the primary and from other dependents.

@@ -10,7 +10,7 @@ import (
 	"github.com/espalier/espalier/internal/pass"
 )
 
-// DefaultReady is the readiness of an [Object], a [Set] or a [Ref] that has no
+// DefaultReady is the readiness of an [Object], a [Set], a [Manifests] or a [Ref] that has no
 // Ready of its own, which can call it for the object that it was given.
 //
 // It is kstatus, corrected so that these are not ready: a Job that has not
@@ -21,12 +21,15 @@ import (
 // and its like need no status, and an observedGeneration may be text.
 func DefaultReady(s *Scope, obj client.Object) error {
 	inner := s.inner()
-	part, found := inner.Part(func(p *pass.Part) bool { return kinds.SameKind(p.Prototype, obj) })
+	part, found := inner.Pass.Objects.LatePartOf(inner.Node(), obj.GetObjectKind().GroupVersionKind())
+	if !found {
+		part, found = inner.Part(func(p *pass.Part) bool { return kinds.SameKind(p.Prototype, obj) })
+	}
 	if !found {
 		part, found = inner.Part(func(*pass.Part) bool { return true })
 	}
 	if !found {
-		return errors.New("DefaultReady is for the Ready of an Object, a Set or a Ref")
+		return errors.New("DefaultReady is for the Ready of an Object, a Set, a Manifests or a Ref")
 	}
 	store, err := inner.Pass.Objects.Open(part, nil, &objects.Result{})
 	if err != nil {

@@ -34,6 +34,7 @@ type Traits[P client.Object] struct {
 	// Parts are the Objects and Sets that it runs by calling their methods, at most one for each
 	// kind. They share its name, switches and Retain; their own When, Hold and Options are not used.
 	// Their objects are watched, protected and pruned for it, and are not its value.
+	// A [Manifests] may be a part too, if it is the only one.
 	Parts []Dependent[P]
 	// Exists reports whether Remove has anything to do, apart from the objects of Parts. It must
 	// be quick. Nil means that it has not.
@@ -108,22 +109,30 @@ func declareParts[P client.Object](site *pass.Site, dependents []Dependent[P], w
 		own := pass.NewSite(site.Managers(), site.Name(), site.Each())
 		declaration, err := d.Declare((*Site)(own))
 		traits, parts, _ := own.Declared()
-		if len(parts) != 1 || !parts[0].Owns || parts[0].Inner || traits.Self != any(d) {
-			errs = append(errs, fmt.Errorf("has a %T as part %d, which is no Object or Set", d, i))
+		mixed := traits.Mixed != nil && !traits.Mixed.Inner
+		if !mixed && (len(parts) != 1 || !parts[0].Owns || parts[0].Inner) || traits.Self != any(d) {
+			errs = append(errs, fmt.Errorf("has a %T as part %d, which is no Object or Set, and no Manifests", d, i))
 			continue
 		}
-		part := parts[0]
+		part, _ := first(parts)
 		switch {
 		case err != nil:
 			errs = append(errs, fmt.Errorf("has a part that %w", err))
+		case mixed && len(dependents) > 1:
+			errs = append(errs, errors.New("has a Manifests beside another part; have its Desired return those objects too"))
+		case mixed:
 		case slices.ContainsFunc(seen, func(other client.Object) bool { return kinds.SameKind(other, part.Prototype) }):
 			errs = append(errs, errors.New("has two parts of one kind; use one Set"))
 		case part.Stores && stores:
 			errs = append(errs, fmt.Errorf("has state already, so its part %d can be neither created only once nor a Job, unless it sets Regenerate", i))
 		}
-		part.Inner, part.NeedsRetain = true, declaration.Retain != nil
-		site.Add(part)
-		seen, stores, prunes = append(seen, part.Prototype), stores || part.Stores, append(prunes, traits.Prune)
+		if part.Inner, part.NeedsRetain = true, declaration.Retain != nil; mixed {
+			whole.Mixed, traits.Mixed.Inner = traits.Mixed, true
+		} else {
+			site.Add(part)
+			seen = append(seen, part.Prototype)
+		}
+		stores, prunes = stores || part.Stores, append(prunes, traits.Prune)
 		whole.Container, whole.Finalizes = whole.Container || traits.Container, whole.Finalizes || traits.Finalizes
 		whole.Pruning = min(whole.Pruning, traits.Pruning)
 		earlier := whole.Judge

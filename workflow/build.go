@@ -277,6 +277,16 @@ func (c *construction[P]) addRetired() {
 			n.BindRetired()
 		}
 	}
+	if c.w.hasMixed() || len(c.w.retiredNames) > 0 {
+		n := c.addNode(engine.Node{Name: retiredPrefix + "manifests", Role: engine.Retired, Group: engine.NoGroup})
+		n.Mixed = &pass.Mixed{}
+		n.BindRetired()
+	}
+}
+
+// hasMixed reports whether some dependent owns kinds that only a pass can tell.
+func (w *Workflow[P]) hasMixed() bool {
+	return slices.ContainsFunc(w.graph.Nodes, func(n pass.Node) bool { return n.Mixed != nil && n.Role == engine.Dependent })
 }
 
 func (w *Workflow[P]) ownedParts() (parts []pass.Part) {

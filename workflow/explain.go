@@ -166,7 +166,8 @@ func (q *inquiry) weigh(f *finding) {
 	f.weighed = true
 	blocked := f.State == Blocked
 	f.BlockedBy = q.unsettled(f.BlockedBy)
-	outside := len(q.declared[q.graph.Declared(f.node)].Parts) == 0 && !q.graph.At(f.node).ReadOnly
+	declared := &q.declared[q.graph.Declared(f.node)]
+	outside := len(declared.Parts) == 0 && declared.Mixed == nil && !declared.ReadOnly
 	unreadable := f.State == Failed && (outside || apierrors.IsForbidden(f.Err))
 	if unreadable {
 		q.notes = append(q.notes, fmt.Sprintf("%s could not be checked from here: %s", f.Name, f.Reason))

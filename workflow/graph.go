@@ -19,6 +19,8 @@ type Vertex struct {
 	Type string `json:"type"`
 	// Kind is the kind of the objects that it owns or refers to, if any. Commas part several.
 	Kind string `json:"kind,omitempty"`
+	// AnyKinds is true if it is or has a Manifests, whose kinds only a primary can tell.
+	AnyKinds bool `json:"anyKinds,omitempty"`
 	// Parent names the group that it is in, if any.
 	Parent string `json:"parent,omitempty"`
 	// Conditional is true if it has a When.
@@ -104,7 +106,7 @@ func (w *Workflow[P]) isEach(name string) bool {
 }
 
 func (c *construction[P]) addVertex(e *entry[P], n *pass.Node) {
-	v := Vertex{Name: e.name, Type: "Group", Conditional: n.When != nil}
+	v := Vertex{Name: e.name, Type: "Group", Conditional: n.When != nil, AnyKinds: n.Mixed != nil}
 	if e.each != nil {
 		v.Type = "Each"
 	}

@@ -20,6 +20,7 @@ import (
 // AnyWorkflow is a [Workflow] for any type of primary.
 type AnyWorkflow interface {
 	cachedKinds() (primary client.Object, owned []client.Object)
+	hasMixed() bool
 }
 
 func (w *Workflow[P]) cachedKinds() (primary client.Object, owned []client.Object) {
@@ -38,28 +39,38 @@ func (w *Workflow[P]) cachedKinds() (primary client.Object, owned []client.Objec
 // This holds for the whole manager: its client no longer sees other objects of those
 // kinds, and its API reader still does. A Ref to such a kind gets a watch of its own.
 // The kinds of the primaries are never narrowed, so pass all the manager's workflows.
+// The other kinds of a Manifests go in a narrowed cache of their own, and stay whole for the client.
 func Narrow(options manager.Options, workflows ...AnyWorkflow) manager.Options {
 	newCache := options.NewCache
 	if newCache == nil {
 		newCache = cache.New
 	}
 	options.NewCache = func(config *rest.Config, o cache.Options) (cache.Cache, error) {
-		narrowed, err := narrowOwned(&o, workflows)
+		labelled, err := labels.NewRequirement(stamp.WorkflowLabel, selection.Exists, nil)
 		if err != nil {
 			return nil, err
 		}
-		c, err := newCache(config, o)
-		return &narrow.Cache{Cache: c, Kinds: narrowed, Transform: o.DefaultTransform}, err
+		c := &narrow.Cache{Transform: o.DefaultTransform}
+		if slices.ContainsFunc(workflows, AnyWorkflow.hasMixed) {
+			late := o
+			if err := narrow.RequireOfAll(&late, *labelled); err != nil {
+				return nil, err
+			}
+			if c.Late, err = newCache(config, late); err != nil {
+				return nil, err
+			}
+		}
+		if c.Kinds, err = narrowOwned(&o, workflows, labelled); err != nil {
+			return nil, err
+		}
+		c.Cache, err = newCache(config, o)
+		return c, err
 	}
 	return options
 }
 
 // narrowOwned returns the kinds that it has narrowed. One that is not served yet stays whole.
-func narrowOwned(o *cache.Options, workflows []AnyWorkflow) (narrowed []schema.GroupVersionKind, _ error) {
-	labelled, err := labels.NewRequirement(stamp.WorkflowLabel, selection.Exists, nil)
-	if err != nil {
-		return nil, err
-	}
+func narrowOwned(o *cache.Options, workflows []AnyWorkflow, labelled *labels.Requirement) (narrowed []schema.GroupVersionKind, _ error) {
 	var allOwned []client.Object
 	primaries := map[schema.GroupKind]bool{}
 	for _, w := range workflows {

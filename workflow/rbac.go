@@ -25,16 +25,23 @@ import (
 // primary, for an object in another namespace; get on the kind of an owner from which
 // it adopts; list on the kind of a CRD that it owns; list on pods and patch on the primary, to
 // recreate a StatefulSet with a new claim template; and whatever a Role or a binding that it owns grants.
+// A workflow that has a Manifests needs [Workflow.RulesFor].
 func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]rbacv1.PolicyRule, error) {
 	return w.RulesWith(scheme, mapper)
 }
 
 // RulesWith is Rules for a workflow that is set up with these options, of which only a [Rollout] adds any.
 func (w *Workflow[P]) RulesWith(scheme *runtime.Scheme, mapper meta.RESTMapper, options ...SetupOption) ([]rbacv1.PolicyRule, error) {
-	var errs []error
+	return w.rulesOf(scheme, mapper, sampled{}, options)
+}
+
+func (w *Workflow[P]) rulesOf(scheme *runtime.Scheme, mapper meta.RESTMapper, found sampled, options []SetupOption) ([]rbacv1.PolicyRule, error) {
+	errs := []error{w.unsampled(found)}
 	locate := func(name string, prototype client.Object) (_ schema.GroupResource, namespaced bool) {
 		gvk, err := kinds.Resolve(prototype, scheme)
-		if err == nil {
+		if plural := found.plurals[gvk.GroupKind()]; plural != "" && prototype != w.primary {
+			return schema.GroupResource{Group: gvk.Group, Resource: plural}, true
+		} else if err == nil {
 			var mapping *meta.RESTMapping
 			if mapping, err = mapper.RESTMapping(gvk.GroupKind(), gvk.Version); err == nil {
 				return mapping.Resource.GroupResource(), mapping.Scope.Name() == meta.RESTScopeNameNamespace
@@ -74,6 +81,10 @@ func (w *Workflow[P]) RulesWith(scheme *runtime.Scheme, mapper meta.RESTMapper, 
 				}
 			}
 		}
+		if n.Mixed != nil && n.Role == engine.Dependent {
+			finalized = true
+			needs.add(primary, "/finalizers", "update")
+		}
 		if finalized || n.WritesPrimary() {
 			needs.add(primary, "", "patch")
 		}
@@ -82,8 +93,21 @@ func (w *Workflow[P]) RulesWith(scheme *runtime.Scheme, mapper meta.RESTMapper, 
 		}
 		special = append(special, needs.merge(w.rules[n.Name])...)
 	}
-	if errs != nil {
-		return nil, w.named(errors.Join(errs...))
+	for _, gvk := range found.owned {
+		resource, _ := locate("a sample", kinds.New(gvk, scheme))
+		needs.add(resource, "", "get", "list", "watch", "create", "patch", "delete")
+	}
+	for _, gvk := range found.read {
+		resource, _ := locate("a sample", kinds.New(gvk, scheme))
+		needs.add(resource, "", "get", "list", "watch")
+	}
+	for _, rule := range needs.merge(found.granted) {
+		if !slices.ContainsFunc(special, func(other rbacv1.PolicyRule) bool { return other.String() == rule.String() }) {
+			special = append(special, rule)
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, w.named(err)
 	}
 	return append(needs.rules(), special...), nil
 }

@@ -31,28 +31,33 @@ type Rendering struct {
 //
 // The mapper gives the scope of custom kinds. It may be nil, for namespaced ones.
 func (w *Workflow[P]) Render(ctx context.Context, scheme *runtime.Scheme, mapper meta.RESTMapper, primary P, given ...client.Object) (Rendering, error) {
-	if mapper == nil {
-		mapper = meta.NewDefaultRESTMapper(nil)
-	}
-	c, err := preview.Offline(scheme, mapper, given)
-	if err != nil {
-		return Rendering{}, w.named(err)
-	}
-	r, err := w.through(cluster.Through(c, cluster.Offline), nil)
-	if err != nil {
-		return Rendering{}, err
-	}
-	p, err := r.preview(ctx, primary)
+	p, err := w.render(ctx, scheme, mapper, primary, given)
 	if err != nil {
 		return Rendering{}, err
 	}
 	var rendering Rendering
 	for node, o := range p.Engine.Outcomes() {
-		owns := slices.ContainsFunc(w.graph.Nodes[p.Engine.Declared(node)].Parts, func(part pass.Part) bool { return part.Owns || part.Patches })
+		n := &w.graph.Nodes[p.Engine.Declared(node)]
+		owns := n.Mixed != nil || slices.ContainsFunc(n.Parts, func(part pass.Part) bool { return part.Owns || part.Patches })
 		rendering.Objects = append(rendering.Objects, o.Desired...)
 		if o.Desired == nil && (owns && o.State == report.Waiting || o.State == report.Failed) {
 			rendering.Missing = append(rendering.Missing, outcomeOf(o))
 		}
 	}
 	return rendering, nil
+}
+
+func (w *Workflow[P]) render(ctx context.Context, scheme *runtime.Scheme, mapper meta.RESTMapper, primary P, given []client.Object) (*pass.Pass, error) {
+	if mapper == nil {
+		mapper = meta.NewDefaultRESTMapper(nil)
+	}
+	c, err := preview.Offline(scheme, mapper, given)
+	if err != nil {
+		return nil, w.named(err)
+	}
+	r, err := w.through(cluster.Through(c, cluster.Offline), nil)
+	if err != nil {
+		return nil, err
+	}
+	return r.preview(ctx, primary)
 }

@@ -39,6 +39,8 @@ type Cluster interface {
 	Live() client.Reader
 	// Add returns a new store for the kind.
 	Add(Kind) Store
+	// Server says what the API server is and has. Unless fresh is set, an earlier answer will do.
+	Server(fresh bool) (Server, error)
 }
 
 // Kind says which objects a [Store] holds.
@@ -48,6 +50,8 @@ type Kind struct {
 	Prototype client.Object
 	// Source stands in for the manager's cache if it is not nil.
 	Source *Source
+	// Late is true of a kind that was not known when the manager's cache was made.
+	Late bool
 	// Locate returns the slot that owns obj. With recorded true, an empty slot means that obj
 	// is someone else's. With recorded false, obj does not say. It is nil if none is owned.
 	Locate func(obj client.Object) (slot Slot, recorded bool)

@@ -15,16 +15,19 @@ import (
 )
 
 // Through returns a cluster that watches nothing. The mode says what the client does with writes.
-func Through(c client.Client, mode Mode) Cluster { return direct{c, mode} }
+func Through(c client.Client, mode Mode) Cluster { return direct{c, mode, &serverCache{}} }
 
 type direct struct {
 	client client.Client
 	mode   Mode
+	server *serverCache
 }
 
 func (d direct) Mode() Mode            { return d.mode }
 func (d direct) Client() client.Client { return d.client }
 func (d direct) Live() client.Reader   { return d.client }
+
+func (d direct) Server(fresh bool) (Server, error) { return d.server.get(DiscoveryOf(d.client), fresh) }
 
 func (d direct) Add(kind Kind) Store {
 	return &directStore{store{kind: kind, via: d, index: newOwnedIndex(kind.Locate, nil)}}

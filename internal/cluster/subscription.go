@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/narrow"
 )
 
 const (
@@ -178,6 +179,8 @@ func (s *watchedStore) connect(ctx context.Context, f *subscription) error {
 		if f.cache, err = s.cluster.cacheOf(s.kind.Source); err != nil {
 			return err
 		}
+	} else if s.kind.Late {
+		f.cache = narrow.Late(f.cache, s.kind.GVK)
 	}
 	f.scopes = scopesOf(f.cache, s.kind.GVK, r.namespaced)
 	if err := s.mayWatch(ctx, r, f.scopes...); apierrors.IsForbidden(err) && s.kind.Locate == nil {

@@ -33,9 +33,12 @@ type Watcher struct {
 	discovery *discovery.DiscoveryClient
 	access    authorization.SelfSubjectAccessReviewInterface
 	wake      Wake
-	stores    []*watchedStore
+	server    serverCache
 	started   chan struct{}
 	lifetime  context.Context // set before started is closed
+
+	mu     sync.Mutex
+	stores []*watchedStore
 }
 
 // NewWatcher returns a watcher that has no store yet.
@@ -65,9 +68,14 @@ func (w *Watcher) Client() client.Client { return w.manager.GetClient() }
 // Live implements [Cluster].
 func (w *Watcher) Live() client.Reader { return w.manager.GetAPIReader() }
 
-// Add implements [Cluster]. It must not be called while WaitForSync runs.
+// Server implements [Cluster].
+func (w *Watcher) Server(fresh bool) (Server, error) { return w.server.get(w.discovery, fresh) }
+
+// Add implements [Cluster].
 func (w *Watcher) Add(kind Kind) Store {
 	s := &watchedStore{store: store{kind: kind, via: w, index: newOwnedIndex(kind.Locate, w.wake)}, cluster: w, followers: newFollowers(w.wake)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.stores = append(w.stores, s)
 	return s
 }
@@ -82,7 +90,10 @@ func (w *Watcher) Start(ctx context.Context) {
 // allowed is no error here: it holds up its own dependents, and not the manager.
 func (w *Watcher) WaitForSync(ctx context.Context) {
 	var wg sync.WaitGroup
-	for _, s := range w.stores {
+	w.mu.Lock()
+	stores := w.stores
+	w.mu.Unlock()
+	for _, s := range stores {
 		wg.Go(func() {
 			var err error
 			_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 2*waitForSync, true, func(ctx context.Context) (bool, error) {

@@ -2,9 +2,11 @@ package content
 
 import (
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -20,11 +22,27 @@ func WithoutManagedFields(obj client.Object) client.Object {
 	if _, untyped := obj.(runtime.Unstructured); untyped {
 		return obj
 	}
-	copied := reflect.New(reflect.TypeOf(obj).Elem())
-	copied.Elem().Set(reflect.ValueOf(obj).Elem())
-	bare := copied.Interface().(client.Object)
+	bare := shallowCopy(obj)
 	bare.SetManagedFields(nil)
 	return bare
+}
+
+// WithKind returns the objects with their apiVersion and kind, which typed ones often lack. It changes none of them.
+func WithKind(gvk schema.GroupVersionKind, objects ...client.Object) []client.Object {
+	stated := slices.Clone(objects)
+	for i, obj := range stated {
+		if _, untyped := obj.(runtime.Unstructured); !untyped && obj.GetObjectKind().GroupVersionKind() != gvk {
+			stated[i] = shallowCopy(obj)
+			stated[i].GetObjectKind().SetGroupVersionKind(gvk)
+		}
+	}
+	return stated
+}
+
+func shallowCopy(typed client.Object) client.Object {
+	copied := reflect.New(reflect.TypeOf(typed).Elem())
+	copied.Elem().Set(reflect.ValueOf(typed).Elem())
+	return copied.Interface().(client.Object)
 }
 
 // Annotation reads one annotation without the copy of all of them that an

@@ -91,6 +91,8 @@ type Node struct {
 	ReadOnly bool
 	// Container nodes are kept while a dependent below them is retained.
 	Container bool
+	// RetainsSome is true if a function of the author's retains some of what it has made, and not all.
+	RetainsSome bool
 	// Opaque is true if Remove may do something although Exists says no.
 	Opaque bool
 	// Stateful is true if it stores something of its own on the primary.

@@ -63,7 +63,7 @@ func (j *job) hashInputs(reads []int32) (outside, all uint64) {
 	for _, read := range reads {
 		outside = content.Mix(outside, p.steps[read].visibleVersion())
 	}
-	if (j.removes() || j.mode == aside) && (j.node.Retain != nil || j.node.Container || j.node.Role == Retired) {
+	if (j.removes() || j.mode == aside) && (j.node.Retain != nil || j.node.RetainsSome || j.node.Container || j.node.Role == Retired) {
 		outside = content.Mix(outside, p.input.State) // Retain may read a task's progress
 	}
 	if j.mode == failing {
@@ -156,7 +156,13 @@ func (j *job) execute(method Method) {
 		j.schedule(err)
 		r.noteMet()
 	}
-	j.Verdict = j.memo.Verdict
+	if j.Verdict = j.memo.Verdict; r.void {
+		j.memo = new(*r.last)
+		j.memo.inputs, j.memo.leftovers, j.memo.stuck = 0, false, r.stuck
+		if r.byEvent {
+			j.pass.memory.stale[j.index] |= staleByEvent
+		}
+	}
 }
 
 // judge turns what the method returned into its verdict.

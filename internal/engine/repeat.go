@@ -15,6 +15,9 @@ type lasting struct {
 	hadTurn bool
 }
 
+// Repeat comes after a Converge in which a run was void. It makes ready for another.
+func (p *Pass) Repeat() { p.repeat(p.turns) }
+
 // repeat keeps the memos of a walk, and makes new steps for the next. In that one, these items have their turn.
 func (p *Pass) repeat(turns map[*item]bool) {
 	p.Commit()

@@ -21,6 +21,7 @@ type Run struct {
 
 	byEvent   bool // it runs for an input that its memo cannot see
 	unsettled bool // its outcome hangs on other nodes, so it cannot be reused
+	void      bool // it has done nothing, and the walk will be repeated for it
 	missing   bool // something that it read does not exist
 	sawEmpty  bool // something that it read has nothing in it
 
@@ -87,8 +88,11 @@ func (r *Run) SameCause() (known, all bool) {
 }
 
 // Unchanged is the second answer of SameCause, for a run that has yet to read its inputs.
-func (r *Run) Unchanged() bool {
-	if r.before.mode != r.mode || !r.seesAll() {
+func (r *Run) Unchanged() bool { return r.seesAll() && r.SameKnownInputs() }
+
+// SameKnownInputs is the first answer of SameCause, for such a run.
+func (r *Run) SameKnownInputs() bool {
+	if r.before.mode != r.mode {
 		return false
 	}
 	outside, _ := r.hashInputs(r.before.reads)
@@ -145,6 +149,9 @@ func (r *Run) Unwatched() { r.memo.unwatched = true }
 
 // Unsettled says that the outcome hangs on other nodes, and so cannot be reused.
 func (r *Run) Unsettled() { r.unsettled = true }
+
+// Void says that the run has done nothing, and that the walk will be repeated for it. The next run is then compared with the last one before.
+func (r *Run) Void() { r.void = true }
 
 // Missing notes that something which the run needs does not exist.
 func (r *Run) Missing() {

@@ -139,6 +139,9 @@ func (p *Pass) Frozen(node int) bool {
 // Held reports whether the run's node is held.
 func (r *Run) Held() bool { return r.pass.steps[r.index].held }
 
+// MissedItem reports whether a function has asked the run's primary for an item that has left its list.
+func (r *Run) MissedItem() bool { return r.node.item != nil && BindingOf(r.Primary()).missed.Load() }
+
 // Retained asks whether what the node has made must be kept. stated is false if the code does not say.
 // Nor does a Retain that goes by an item which it lacks. Then the record on an object decides, and all else stays.
 func (r *Run) Retained() (retained, stated bool, err error) {

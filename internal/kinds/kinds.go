@@ -30,11 +30,21 @@ var nativeScheme = sync.OnceValue(func() *runtime.Scheme {
 // Definition is the kind of a CRD.
 var Definition = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 
+// DefinedBy returns the kind that a CRD defines.
+func DefinedBy(crd map[string]any) (kind schema.GroupKind) {
+	kind.Group, _, _ = unstructured.NestedString(crd, "spec", "group")
+	kind.Kind, _, _ = unstructured.NestedString(crd, "spec", "names", "kind")
+	return kind
+}
+
 // Native reports whether the kind is built into Kubernetes.
 func Native(gk schema.GroupKind) bool {
 	return gk.Group == "apiextensions.k8s.io" || gk.Group == "apiregistration.k8s.io" ||
 		nativeScheme().IsGroupRegistered(gk.Group)
 }
+
+// NativeType returns the Go type that client-go has for a kind, or nil.
+func NativeType(gvk schema.GroupVersionKind) reflect.Type { return nativeScheme().AllKnownTypes()[gvk] }
 
 // UsuallyNamespaced gives a kind's scope to a client that has no discovery, as
 // the fake one. A custom kind is taken to be namespaced.
@@ -156,4 +166,15 @@ func NewList(prototype client.Object, gvk schema.GroupVersionKind, scheme *runti
 	}
 	list.GetObjectKind().SetGroupVersionKind(gvk)
 	return list.(client.ObjectList), nil
+}
+
+// New returns an empty object of a kind: of the scheme's type, so that informers are shared, or else unstructured.
+func New(gvk schema.GroupVersionKind, scheme *runtime.Scheme) client.Object {
+	typed, _ := scheme.New(gvk) // nil if the scheme lacks it
+	obj, known := typed.(client.Object)
+	if _, untyped := obj.(runtime.Unstructured); !known || untyped {
+		obj = &unstructured.Unstructured{}
+		obj.GetObjectKind().SetGroupVersionKind(gvk)
+	}
+	return obj
 }

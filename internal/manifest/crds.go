@@ -9,6 +9,8 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/espalier/espalier/internal/kinds"
@@ -38,6 +40,20 @@ func ReadCRDs(files fs.FS, documents []*Document) (CRDs, error) {
 		}
 	}
 	return crds, nil
+}
+
+// Add adds the definitions among some objects.
+func (crds CRDs) Add(objects []*unstructured.Unstructured) error {
+	for _, obj := range objects {
+		if obj.GroupVersionKind() == crdKind {
+			crd := &apiextensionsv1.CustomResourceDefinition{}
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, crd); err != nil {
+				return fmt.Errorf("the CRD %s: %w", obj.GetName(), err)
+			}
+			crds[kinds.DefinedBy(obj.Object)] = crd
+		}
+	}
+	return nil
 }
 
 // Namespaced gives a kind's scope by its CRD, or else the usual one.

@@ -25,6 +25,7 @@ const maxAliasedBytes, bytesPerValue = 4 << 20, 64
 // Kubernetes' own decoder changes both and names no line: see TestKubernetesDecoderWouldNotDo.
 type decoder struct {
 	secret   bool // messages must not quote the document
+	lenient  bool // it takes unknown fields, and no value for an empty one, as kubectl does
 	unquoted []string
 
 	path         []string
@@ -153,16 +154,19 @@ func (d *decoder) fields(n *yaml.Node, t reflect.Type) (any, error) {
 			fieldType = nil
 		case t.Kind() == reflect.Map:
 			fieldType = t.Elem()
-		case !known && t != reflect.TypeFor[anyKind]():
+		case !known && !d.lenient && t != reflect.TypeFor[anyKind]():
 			return nil, fmt.Errorf("line %d: unknown field %q; the fields there are %s", line, d.field("."+name), strings.Join(slices.Sorted(maps.Keys(declared)), ", "))
 		}
 		value, err := d.below("."+name, pair[1], fieldType)
 		if lines[name] = line; err != nil {
 			return nil, err
 		}
-		if value != nil || t == nil {
+		switch text := t != nil && t.Kind() == reflect.Map && t.Elem().Kind() == reflect.String; {
+		case value != nil || t == nil:
 			content[name] = value
-		} else if t.Kind() == reflect.Map && t.Elem().Kind() == reflect.String {
+		case text && d.lenient:
+			content[name] = ""
+		case text:
 			return nil, fmt.Errorf(`line %d: %s has no value; write "" for an empty one`, line, d.field("."+name))
 		}
 	}

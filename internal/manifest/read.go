@@ -39,12 +39,21 @@ func Read(names []string, stdin io.Reader) (documents []*Document, _ error) {
 		documents = append(documents, found...)
 	}
 	for _, d := range documents {
-		if d.GetKind() == "" || d.GetAPIVersion() == "" {
-			return nil, fmt.Errorf("%s: line %d: a document lacks its kind or its apiVersion; it has %s",
-				d.File, d.node.Line, Listed(slices.Sorted(maps.Keys(d.Object))))
+		if err := d.checkKind(); err != nil {
+			return nil, err
 		}
 	}
 	return documents, nil
+}
+
+func (d *Document) checkKind() error {
+	if d.GetKind() == "" || d.GetAPIVersion() == "" {
+		return fmt.Errorf("%s: line %d: a document lacks its kind or its apiVersion; it has %s",
+			d.File, d.node.Line, Listed(slices.Sorted(maps.Keys(d.Object))))
+	} else if d.GroupVersionKind().Version == "" {
+		return fmt.Errorf("%s: line %d: %.60q is not an apiVersion, such as apps/v1", d.File, d.Line("apiVersion"), d.GetAPIVersion())
+	}
+	return nil
 }
 
 // FileName gives a name of [Read] as messages do.
@@ -78,13 +87,16 @@ func readOne(name string, stdin io.Reader) ([]*Document, error) {
 	return Read(names, nil)
 }
 
-// ReadTree reads the manifests at any depth of files, which may be nil. Its documents need no kind.
+// ReadTree reads the manifests at any depth of files, which may be nil, less the hidden ones. Its documents need no kind.
 func ReadTree(files fs.FS) (documents []*Document, _ error) {
 	if files == nil {
 		return nil, nil
 	}
 	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !isManifest(entry) {
+		switch hidden := name != "." && strings.HasPrefix(path.Base(name), "."); {
+		case err == nil && hidden && entry.IsDir():
+			return fs.SkipDir
+		case err != nil || hidden || !isManifest(entry):
 			return err
 		}
 		file, err := files.Open(name)
@@ -100,7 +112,7 @@ func ReadTree(files fs.FS) (documents []*Document, _ error) {
 }
 
 func isManifest(entry fs.DirEntry) bool {
-	name := entry.Name()
+	name := strings.ToLower(entry.Name())
 	return !entry.IsDir() && !strings.HasPrefix(name, "kustomization.") && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name))
 }
 

@@ -53,3 +53,24 @@ func Require(o *cache.Options, obj client.Object, requirement labels.Requirement
 	o.ByObject = byObject
 	return nil
 }
+
+// RequireOfAll is [Require] for every kind.
+func RequireOfAll(o *cache.Options, requirement labels.Requirement) error {
+	for obj := range o.ByObject {
+		if err := Require(o, obj, requirement); err != nil {
+			return err
+		}
+	}
+	o.DefaultNamespaces = maps.Clone(o.DefaultNamespaces)
+	for name, config := range o.DefaultNamespaces {
+		if config.LabelSelector != nil {
+			config.LabelSelector = config.LabelSelector.Add(requirement)
+			o.DefaultNamespaces[name] = config
+		}
+	}
+	if o.DefaultLabelSelector == nil {
+		o.DefaultLabelSelector = labels.NewSelector()
+	}
+	o.DefaultLabelSelector = o.DefaultLabelSelector.Add(requirement)
+	return nil
+}

@@ -54,7 +54,17 @@ func (w *work) wants(obj client.Object) bool {
 	return hasKey(w.memory.keys, client.ObjectKeyFromObject(obj))
 }
 
-func (w *work) unwanted() []client.Object { return slices.DeleteFunc(slices.Clone(w.own), w.wants) }
+// unwanted returns the part's objects that its node does not want, in any version of their kind.
+func (w *work) unwanted() []client.Object {
+	unwanted := slices.DeleteFunc(slices.Clone(w.own), w.wants)
+	for other := w.pass.firstPart[w.part.Node]; other < w.pass.firstPart[w.part.Node+1] && len(unwanted) > 0; other++ {
+		if pt := &w.pass.parts[other]; other != w.Part && pt.Owns && pt.kind == w.part.kind {
+			keys := w.pass.remembered(other).keys
+			unwanted = slices.DeleteFunc(unwanted, func(obj client.Object) bool { return hasKey(keys, client.ObjectKeyFromObject(obj)) })
+		}
+	}
+	return unwanted
+}
 
 // claim asks for an object that is not the part's yet. holder is the dependent
 // that its record names, if it has one.
@@ -62,7 +72,7 @@ func (w *work) claim(key client.ObjectKey, holder string) error {
 	p, c := w.pass, claim{w.part.kind, key}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i, known := p.owned[ownerKey{holder, c.kind}]; known && i != w.Part && !p.releases(i, key) {
+	if i, known := p.owned[ownerKey{holder, c.kind}]; known && p.parts[i].Node != w.part.Node && !p.releases(i, key) {
 		p.contests = append(p.contests, contest{w.Part, i, key})
 		if p.peers.Below(p.parts[i].Node, w.part.Node) {
 			return fmt.Errorf("dependent %s has it already, and waits for this one; rename one at a time", holder)
@@ -104,6 +114,10 @@ func (w *work) wantedElsewhere(key client.ObjectKey) (wanted bool, err error) {
 	for _, node := range w.Rivals {
 		if node == w.part.Node {
 			continue
+		}
+		if name, undecided := p.mayComeToWant(node, w.part.kind); undecided && err == nil {
+			w.result.Unsettled = true
+			err = report.WaitForPeer("%s", report.MayBeWantedReason(name))
 		}
 		for rival := p.firstPart[node]; rival < p.firstPart[node+1]; rival++ {
 			switch pt, m := &p.parts[rival], p.remembered(rival); {

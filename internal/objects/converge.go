@@ -25,7 +25,7 @@ func (w *work) convergeAll() (err error) {
 	if err := w.open(); err != nil {
 		return err
 	}
-	if w.retained, w.retainStated, err = w.Retained(); err != nil {
+	if err := w.askRetained(nil); err != nil {
 		return err
 	}
 	if err := errors.Join(w.proveOwn(), w.loadFinished()); err != nil {
@@ -88,7 +88,7 @@ func (w *work) judge(wants []want, errs []error) error {
 			err = w.readiness(w.ownAt(key))
 			it.ready = err == nil && w.Ready == nil
 		}
-		if errs[i] = w.about(key, err); err == nil && w.irreplaceable() {
+		if errs[i] = w.about(key, err); err == nil && w.treatment(key).irreplaceable() {
 			ready = append(ready, key)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -42,8 +41,8 @@ func (t *want) fingerprint() (hash uint64) {
 	return content.HashTexts(hash, t.desired.Digest())
 }
 
-// ask calls Desired and returns its objects in order of their keys.
-func (w *work) ask() ([]want, error) {
+// show returns the objects that Desired may build on.
+func (w *work) show() []client.Object {
 	w.shownOwn.own = w.current()
 	w.shown = slices.Clip(w.shownOwn.own)
 	for _, key := range w.memory.keys {
@@ -51,6 +50,12 @@ func (w *work) ask() ([]want, error) {
 			w.shown = slices.Insert(w.shown, 0, former)
 		}
 	}
+	return w.shown
+}
+
+// ask calls Desired and returns its objects in order of their keys.
+func (w *work) ask() ([]want, error) {
+	w.show()
 	wants, err := w.callDesired()
 	if err != nil {
 		return nil, err
@@ -85,20 +90,31 @@ func (w *work) callDesired() ([]want, error) {
 	if len(objects) > MaxObjects {
 		return nil, report.Terminal("Desired returned %d objects; the limit is %d", len(objects), MaxObjects)
 	}
+	var treatments []Treatment
+	if w.usual.InitialOnly = w.desire.InitialOnly; w.Deciders != nil {
+		if treatments, err = w.Deciders.Desired(objects); err != nil {
+			return nil, err
+		}
+	}
 	wants := make([]want, len(objects))
 	for i, obj := range objects {
-		t := &wants[i]
-		if w.recognise(t, obj) {
-			continue
+		t, treatment := &wants[i], w.usual
+		if treatments != nil {
+			treatment = w.within(treatments[i])
 		}
-		if t.content, err = w.normalize(obj); err != nil {
-			if !w.Single {
-				err = fmt.Errorf("%w (item %d)", err, i)
+		if !w.recognise(t, obj, treatment) {
+			if t.content, err = w.normalize(obj); err != nil {
+				if !w.Single && w.Deciders == nil {
+					err = fmt.Errorf("%w (item %d)", err, i)
+				}
+				return nil, fmt.Errorf("%s returned %w", "Desired", w.hide(err))
 			}
-			return nil, fmt.Errorf("%s returned %w", "Desired", w.hide(err))
+			t.key = client.ObjectKeyFromObject(t.content)
+			w.pass.noteSecrets(t.content)
 		}
-		t.key = client.ObjectKeyFromObject(t.content)
-		w.pass.noteSecrets(t.content)
+		if treatments != nil {
+			w.decide(t.key, treatment)
+		}
 	}
 	slices.SortFunc(wants, func(a, b want) int { return kinds.CompareKeys(a.key, b.key) })
 	return wants, nil
@@ -106,7 +122,7 @@ func (w *work) callDesired() ([]want, error) {
 
 // recognise reports whether Desired gave the very same when the live object, as it still is,
 // last matched. That saves an interval's pass most of its work.
-func (w *work) recognise(t *want, obj client.Object) bool {
+func (w *work) recognise(t *want, obj client.Object, treatment Treatment) bool {
 	if w.Repeats > 0 || !w.pass.Cluster.Mode().Writes() || w.part.kind == JobKind {
 		return false
 	}
@@ -114,12 +130,18 @@ func (w *work) recognise(t *want, obj client.Object) bool {
 	if err != nil {
 		return false // normalize says why
 	}
-	t.given = content.HashTexts(content.HashTexts(hash, strconv.FormatBool(w.retained)), w.desire.InitialOnly...)
-	if t.key = (client.ObjectKey{Name: obj.GetName()}); w.store.Namespaced() {
-		t.key.Namespace = cmp.Or(obj.GetNamespace(), w.owner.Primary.Namespace)
-	}
+	t.given = treatment.hash(hash)
+	t.key = w.keyOf(obj)
 	it := w.item(t.key)
 	return it.ours && it.given == content.HashVersions(t.given, w.ownAt(t.key)) && !w.reapplyDue()
+}
+
+func (w *work) keyOf(desired client.Object) client.ObjectKey {
+	key := client.ObjectKey{Name: desired.GetName()}
+	if w.store.Namespaced() {
+		key.Namespace = cmp.Or(desired.GetNamespace(), w.owner.Primary.Namespace)
+	}
+	return key
 }
 
 func (w *work) normalize(obj client.Object) (*unstructured.Unstructured, error) {
@@ -153,7 +175,7 @@ func (w *work) normalize(obj client.Object) (*unstructured.Unstructured, error) 
 func (w *work) collected(key client.ObjectKey) bool { return w.pass.collected(w.Part, key.Namespace) }
 
 func (w *work) marks(key client.ObjectKey) stamp.Marks {
-	return w.owner.Marks(w.part.Name, w.kind, key, w.retained, w.collected(key))
+	return w.owner.Marks(w.part.Name, w.kind, key, w.treatment(key).Retained, w.collected(key))
 }
 
 func (w *work) mark(t *want) {
@@ -170,10 +192,11 @@ func (w *work) mark(t *want) {
 		}
 	}
 	w.marks(t.key).PutContent(t.content)
-	if w.irreplaceable() {
+	treatment := w.treatment(t.key)
+	if treatment.irreplaceable() {
 		annotate(t.content, stamp.OnceAnnotation, "true")
 	}
-	t.desired, t.err = matcher.New(t.content, w.desire.InitialOnly...)
+	t.desired, t.err = matcher.New(t.content, treatment.InitialOnly...)
 }
 
 func annotate(obj metav1.Object, key, value string) {

@@ -53,6 +53,7 @@ func (p *Pass) Hide(text string) string {
 		for _, watched := range p.memory.secrets {
 			p.secrets = append(p.secrets, watched...)
 		}
+		p.secrets = append(p.secrets, p.memory.beyond.secretsRead()...)
 		for part := range p.parts {
 			if p.parts[part].kind == secret.Kind {
 				p.secrets = p.indexed(p.secrets, part)

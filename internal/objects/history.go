@@ -130,8 +130,8 @@ func (w *work) rewriteHistory(change func(next *history)) error {
 	}
 	growth := next.size() - before.size()
 	for i := 0; i < len(w.pass.parts) && growth > 0 && !w.hasRoom(growth); i++ {
-		other, entry := history{}, primary.Entry{Session: w.primary, Name: w.pass.parts[i].Name}
-		if !w.pass.parts[i].Stores || entry.Name == w.part.Name || entry.Load(&other) != nil || other.size() <= worthPacking {
+		other, entry := history{}, primary.Entry{Session: w.primary, Name: w.pass.parts[i].entry()}
+		if !w.pass.parts[i].Stores || entry.Name == w.State.Name || entry.Load(&other) != nil || other.size() <= worthPacking {
 			continue
 		}
 		if err := entry.Save(other.pack()); err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -37,6 +38,9 @@ type Part struct {
 	Stores bool
 	// Member is true in an Each. Only the copies of such a part have objects.
 	Member bool
+	// Mixed makes it stand for the parts of a node that owns objects of any kinds, and so has no Prototype.
+	// Those are added for each primary.
+	Mixed bool
 }
 
 // Settings is what an inventory needs besides its parts.
@@ -65,13 +69,27 @@ type Inventory struct {
 	members      map[ownerKey]int           // the same, for the declared members of an Each
 	owners       map[schema.GroupKind][]int // their nodes
 	retiredKinds map[schema.GroupKind]bool
+
+	mixed     map[int]Part // by node
+	allOwners []int        // nil if no node is mixed
+	late      *lateStores
 }
 
 type part struct {
 	Part
-	kind   schema.GroupKind
-	store  int // -1 if another part has its objects
-	copied bool
+	kind     schema.GroupKind
+	store    int // -1 if another part has its objects
+	copied   bool
+	position int                     // among its node's declared parts
+	gvk      schema.GroupVersionKind // set if Mixed
+}
+
+// entry is the name of its state on the primary.
+func (p *part) entry() string {
+	if p.Mixed {
+		return stamp.KindEntry(p.Name, p.gvk)
+	}
+	return p.Name
 }
 
 type ownerKey struct {
@@ -91,7 +109,15 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 	unknown := map[string]bool{} // the errors so far, which a retired part need not repeat
 	var wanted []cluster.Kind
 	retiredIn := map[schema.GroupKind]int{} // the store that holds each kind's retired objects
-	for i, declared := range parts {
+	inv.late = &lateStores{inv: inv, sources: map[string]*cluster.Source{}, retiredElsewhere: retiredIn}
+	for _, declared := range parts {
+		if declared.Mixed {
+			if inv.mixed = with(inv.mixed, declared.Node, declared); !declared.Retired {
+				inv.late.sources[declared.Name] = declared.Source
+			}
+			continue
+		}
+		i := len(inv.parts)
 		gvk, err := kinds.Resolve(declared.Prototype, scheme)
 		p := part{Part: declared, kind: gvk.GroupKind(), store: -1}
 		_, twice := inv.owned[ownerKey{p.Name, p.kind}]
@@ -123,6 +149,7 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 			}
 		}
 		p.Guarded = p.Guarded || p.kind == kinds.Definition
+		p.position = inv.firstPart[p.Node+1]
 		inv.parts = append(inv.parts, p)
 		inv.firstPart[p.Node+1]++
 	}
@@ -139,11 +166,31 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 	for _, kind := range wanted {
 		inv.stores = append(inv.stores, inv.Cluster.Add(kind))
 	}
+	inv.addMixedOwners()
 	return inv, nil
 }
 
 func (inv *Inventory) addOwner(i int, p part) {
 	inv.owned[ownerKey{p.Name, p.kind}], inv.owners[p.kind] = i, append(inv.owners[p.kind], p.Node)
+}
+
+// addMixedOwners comes last. A mixed node may come to want an object of any kind, and so is everyone's rival.
+func (inv *Inventory) addMixedOwners() {
+	if inv.allOwners = nil; inv.mixed == nil {
+		return
+	}
+	var mixed []int
+	for node, p := range inv.mixed {
+		if !p.Retired && !p.Member {
+			mixed = append(mixed, node)
+		}
+	}
+	all := sets.New(mixed...)
+	for kind, nodes := range inv.owners {
+		inv.owners[kind] = sets.List(sets.New(nodes...).Insert(mixed...))
+		all.Insert(nodes...)
+	}
+	inv.allOwners = sets.List(all)
 }
 
 // storeFor finds a kind among the wanted ones, or adds it.
@@ -159,8 +206,8 @@ func storeFor(wanted *[]cluster.Kind, kind cluster.Kind) int {
 
 // locate finds the slot that an object's record names. Of the stores that see the object, only one has it.
 func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, store int, holdsRetired bool) (cluster.Slot, bool) {
-	record, recorded := stamp.Read(obj, gvk.Kind)
-	if !recorded || !slices.Contains(inv.Managers, record.Workflow) || record.Primary.GroupKind() != inv.PrimaryKind {
+	record, recorded, ours := inv.read(obj, gvk.Kind)
+	if _, mixed := inv.late.sourceOf(record.Dependent); !ours || mixed {
 		return cluster.Slot{}, recorded
 	}
 	i, known := inv.owned[ownerKey{record.Dependent, gvk.GroupKind()}]
@@ -179,6 +226,12 @@ func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, sto
 	return cluster.Slot{}, true
 }
 
+// read returns an object's record, and whether that is of this workflow.
+func (inv *Inventory) read(obj client.Object, kind string) (record stamp.Record, recorded, ours bool) {
+	record, recorded = stamp.Read(obj, kind)
+	return record, recorded, recorded && slices.Contains(inv.Managers, record.Workflow) && record.Primary.GroupKind() == inv.PrimaryKind
+}
+
 // PartsOf returns the range of a node's parts.
 func (inv *Inventory) PartsOf(node int) (first, end int) {
 	return inv.firstPart[node], inv.firstPart[node+1]
@@ -186,6 +239,9 @@ func (inv *Inventory) PartsOf(node int) (first, end int) {
 
 // Rivals lists the nodes that own a kind that this one owns. The list may be shared.
 func (inv *Inventory) Rivals(node int) (rivals []int) {
+	if _, mixed := inv.mixed[node]; mixed {
+		return inv.allOwners
+	}
 	for _, p := range inv.parts[inv.firstPart[node]:inv.firstPart[node+1]] {
 		if p.Owns && rivals == nil {
 			rivals = inv.owners[p.kind]
@@ -205,7 +261,7 @@ func (inv *Inventory) IsRetired(dependent string) bool {
 
 // Forget drops what the stores keep for a primary that has gone.
 func (inv *Inventory) Forget(primary client.ObjectKey) {
-	for _, store := range inv.stores {
+	for _, store := range slices.Concat(inv.stores, inv.late.all()) {
 		store.Forget(primary)
 	}
 }

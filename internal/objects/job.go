@@ -65,11 +65,11 @@ func (w *work) prepareJob(t *want) error {
 	if expires = expires && seconds >= 0; expires { // the server says what is wrong with any other
 		unstructured.RemoveNestedField(t.content.Object, "spec", ttlField)
 	}
-	run, err := matcher.New(t.content, w.desire.InitialOnly...)
+	run, err := matcher.New(t.content, w.treatment(t.key).InitialOnly...)
 	if err != nil {
 		return err
 	}
-	if t.run = run.Digest()[:16]; w.CreateOnce {
+	if t.run = run.Digest()[:16]; w.treatment(t.key).CreateOnce {
 		t.run = "once"
 	}
 	if expires {
@@ -95,7 +95,7 @@ func (w *work) hasExpired(t *want, live client.Object) (bool, error) {
 	}
 	if *it = (item{onRecord: true}); failed {
 		return true, report.Terminal("it has failed and expired; change it, or remove %q from the primary's annotation %s%s",
-			w.part.Name, stamp.StatePrefix, w.owner.Workflow())
+			w.State.Name, stamp.StatePrefix, w.owner.Workflow())
 	}
 	return true, w.standIn(t.key, t.content.DeepCopy())
 }

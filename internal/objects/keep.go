@@ -24,16 +24,18 @@ var (
 	claimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 )
 
+// HoldsData reports whether deleting an object of the kind takes with it what cannot be made again.
+func HoldsData(kind schema.GroupKind) bool {
+	return kind == namespaceKind || kind == claimKind || kind == kinds.Definition
+}
+
 // protectAll takes the owner reference off objects whose end the garbage collector must not
 // decide, and records Retain. It leaves their content alone, and never calls Desired.
 func (w *work) protectAll() (err error) {
 	if w.pass.storeErr(w.Part) != nil {
 		return nil // its turn says so
 	}
-	if w.retained, w.retainStated, err = w.Retained(); err != nil {
-		// The reference can go whatever the answer would have been.
-		w.retained, w.retainStated = false, false
-	}
+	err = w.askRetained(w.own) // the reference can go whatever the answer would have been
 	errs, marking := []error{err}, round{w: w, name: "marking"}
 	defer marking.end()
 	for _, obj := range slices.Clone(w.own) {
@@ -50,7 +52,8 @@ func (w *work) protect(obj client.Object) error {
 		w.leave(key, why)
 	}
 	exposed := !w.pass.collected(w.Part, key.Namespace) && w.owner.Primary.Collectable(obj)
-	if unrecorded := w.retained && !record.Retain && !w.Held; !exposed && !unrecorded {
+	retained := w.treatment(key).Retained
+	if unrecorded := retained && !record.Retain && !w.Held; !exposed && !unrecorded {
 		return nil
 	}
 	obj, ownership, record, err := w.prove(obj)
@@ -60,7 +63,7 @@ func (w *work) protect(obj client.Object) error {
 	if err := w.primary.Finalize(); err != nil {
 		return err
 	}
-	return w.release(obj, record, w.retained || record.Retain)
+	return w.release(obj, record, retained || record.Retain)
 }
 
 // release leaves an object with a record and no owner reference.
@@ -98,7 +101,7 @@ func (w *work) notRetired(obj client.Object, record stamp.Record) string {
 	if !w.part.Retired || w.primary.Deleting || w.pass.retiredKinds[w.part.kind] || w.pass.IsRetired(record.Dependent) {
 		return ""
 	}
-	if kind := w.store.GVK().GroupKind(); kind != namespaceKind && kind != claimKind && kind != kinds.Definition && !w.wasCreatedOnce(record.Dependent, obj) {
+	if !HoldsData(w.part.kind) && !w.wasCreatedOnce(record.Dependent, obj) {
 		return ""
 	}
 	return fmt.Sprintf("it is kept, because it cannot be made again and this build has no dependent %q; to delete it, name that in RetiredDependents", record.Dependent)
@@ -112,15 +115,9 @@ func (w *work) holdsPrimary(obj client.Object) bool {
 		return obj.GetName() == w.owner.Primary.Namespace
 	case kinds.Definition:
 		fields, _ := content.Unstructured(obj) // it has been decoded
-		return definedKind(fields) == w.owner.Primary.GroupKind()
+		return kinds.DefinedBy(fields) == w.owner.Primary.GroupKind()
 	}
 	return false
-}
-
-func definedKind(crd map[string]any) (kind schema.GroupKind) {
-	kind.Group, _, _ = unstructured.NestedString(crd, "spec", "group")
-	kind.Kind, _, _ = unstructured.NestedString(crd, "spec", "names", "kind")
-	return kind
 }
 
 // inUse says why an object must stay, if it must: the primary would go with it, or it is a CRD, and others' objects would.
@@ -128,7 +125,7 @@ func (w *work) inUse(obj client.Object) (why string, _ error) {
 	if !w.primary.Deleting && w.holdsPrimary(obj) {
 		return "it is kept until the primary is deleted, because the primary would go with it", nil
 	}
-	if w.store.GVK().GroupKind() != kinds.Definition || w.retainStated {
+	if w.store.GVK().GroupKind() != kinds.Definition || w.treatment(client.ObjectKeyFromObject(obj)).RetainStated {
 		return "", nil
 	}
 	other, err := w.firstOther(obj)
@@ -149,7 +146,7 @@ func (w *work) firstOther(crd client.Object) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	gvk := definedKind(fields).WithVersion("")
+	gvk := kinds.DefinedBy(fields).WithVersion("")
 	versions, _, _ := unstructured.NestedSlice(fields, "spec", "versions")
 	for _, v := range versions {
 		// The stored version needs no conversion.

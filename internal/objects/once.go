@@ -85,7 +85,7 @@ func (w *work) wasCreatedOnce(dependent string, obj client.Object) bool {
 
 // mayCreate refuses to make a create-once object for a second time.
 func (w *work) mayCreate(key client.ObjectKey) error {
-	if !w.irreplaceable() {
+	if !w.treatment(key).irreplaceable() {
 		return nil
 	}
 	if err := w.loadHistory(); err != nil || !w.onRecord(key) {
@@ -99,7 +99,7 @@ func (w *work) mayCreate(key client.ObjectKey) error {
 	w.obstacles = append(w.obstacles, cluster.Target{Namespace: key.Namespace, Name: key.Name})
 	w.result.Unwatched = true
 	return report.Terminal("it has vanished, and is created only once; restore it, or remove %q from the primary's annotation %s%s",
-		w.part.Name, stamp.StatePrefix, w.owner.Workflow())
+		w.State.Name, stamp.StatePrefix, w.owner.Workflow())
 }
 
 // markCreated records the ready objects, which are in order, and forgets those that are no longer wanted.
@@ -110,7 +110,7 @@ func (w *work) markCreated(ready []client.ObjectKey) error {
 	return w.rewriteHistory(func(next *history) {
 		next.Created, next.CreatedHashes = nil, nil
 		for _, key := range w.memory.keys {
-			if hasKey(ready, key) || w.onRecord(key) {
+			if hasKey(ready, key) || w.onRecord(key) && w.treatment(key).irreplaceable() {
 				next.Created = append(next.Created, storedName(key))
 			}
 		}
@@ -128,7 +128,7 @@ func (w *work) forgetCreated(key client.ObjectKey) error {
 	}
 	names, counts := sets.New[string](), map[uint64]int{}
 	for _, obj := range w.unwanted() {
-		if record, _ := stamp.Read(obj, w.kind); w.retainStated || !record.Retain {
+		if record, _ := stamp.Read(obj, w.kind); !w.treatment(client.ObjectKeyFromObject(obj)).keeps(record) {
 			name := storedName(client.ObjectKeyFromObject(obj))
 			names.Insert(name)
 			counts[hashOf(name)]++

@@ -120,6 +120,10 @@ func (w *work) adopt(live client.Object, ownership stamp.Ownership, record stamp
 
 // mayAdopt says whose an object is, unless the dependent may take it over.
 func (w *work) mayAdopt(live client.Object, ownership stamp.Ownership, record stamp.Record) error {
+	adopts, err := w.adopts(live)
+	if err != nil {
+		return err
+	}
 	ref := metav1.GetControllerOf(live)
 	switch ownership {
 	case stamp.Predecessor:
@@ -127,18 +131,18 @@ func (w *work) mayAdopt(live client.Object, ownership stamp.Ownership, record st
 	case stamp.OtherWorkflow:
 		return fmt.Errorf("it exists and belongs to workflow %q", record.Workflow)
 	case stamp.Recorded:
-		if gone, err := w.ownerGone(record.Primary.GroupKind().WithVersion(""), record.Primary.Key(), ""); !gone {
+		if gone, err := w.ownerGone(adopts, record.Primary.GroupKind().WithVersion(""), record.Primary.Key(), ""); !gone {
 			return refusal(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
 		}
 	case stamp.Controlled:
 		key := client.ObjectKey{Namespace: live.GetNamespace(), Name: ref.Name}
-		if gone, err := w.ownerGone(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), key, ref.UID); !gone {
+		if gone, err := w.ownerGone(adopts, schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), key, ref.UID); !gone {
 			return refusal(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
 		}
 	default:
-		if original := stamp.CopiedFrom(live, w.kind); original != "" && !w.Adopt {
+		if original := stamp.CopiedFrom(live, w.kind); original != "" && !adopts {
 			return fmt.Errorf("it exists and is not ours: it is a copy of %s; set Adopt to use it", original)
-		} else if !w.Adopt {
+		} else if !adopts {
 			return fmt.Errorf("it exists and is not ours%s; remove it, or set Adopt", writersOf(live))
 		}
 	}
@@ -169,8 +173,8 @@ func writersOf(obj client.Object) string {
 
 // ownerGone reports whether adoption is allowed and the API server says that the
 // owner no longer exists. An empty uid stands for any owner of that name.
-func (w *work) ownerGone(gvk schema.GroupVersionKind, key client.ObjectKey, uid types.UID) (bool, error) {
-	if !w.Adopt {
+func (w *work) ownerGone(adopts bool, gvk schema.GroupVersionKind, key client.ObjectKey, uid types.UID) (bool, error) {
+	if !adopts {
 		return false, nil
 	}
 	mapping, err := w.pass.Cluster.Client().RESTMapper().RESTMapping(gvk.GroupKind())

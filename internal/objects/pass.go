@@ -24,6 +24,7 @@ type Memory struct {
 	parts     []*partMemory           // nil for one that has had no work, as retired ones seldom have
 	secrets   map[int][]client.Object // those that each part last saw, of the ones it only watches
 	stops     map[roundKey]int        // how far past its first stop each round got
+	beyond    *beyond                 // nil until a node has gone beyond the declared kinds
 }
 
 // partMemory is a part's last work. Its slices are replaced, and never changed.
@@ -47,13 +48,15 @@ type Peers interface {
 // Pass is the objects of one primary in one pass.
 type Pass struct {
 	*Inventory
-	ctx       context.Context
-	primary   *primary.Session
-	peers     Peers
-	views     []view        // by part
-	storeErrs []error       // by store; nil if all are fine
-	writing   chan struct{} // has a token for each request of a copy that is under way
-	recording sync.Mutex    // the histories share the room on the primary
+	ctx        context.Context
+	primary    *primary.Session
+	peers      Peers
+	views      []view        // by part
+	storeErrs  []error       // by store; nil if all are fine
+	writing    chan struct{} // has a token for each request of a copy that is under way
+	loading    bool          // the stores list the objects live
+	expansions int           // how often NewKinds has been answered
+	recording  sync.Mutex    // the histories share the room on the primary
 
 	mu           *sync.Mutex // the memory's, which guards the rest too
 	memory       *Memory
@@ -83,18 +86,16 @@ func (inv *Inventory) Begin(ctx context.Context, p *Pass, m *Memory, session *pr
 }
 
 func (p *Pass) use(inv *Inventory) {
-	if p.Inventory, p.views = inv, make([]view, len(inv.parts)); len(inv.members) > 0 {
+	if p.Inventory, p.views = inv, make([]view, len(inv.parts)); len(inv.parts) > 0 && inv.parts[len(inv.parts)-1].copied {
 		p.writing = make(chan struct{}, mostWrites)
 	}
 }
 
 // Sync readies the stores. With load set it lists the primary's objects live, whatever a cache has.
 func (p *Pass) Sync(load bool) {
+	p.loading = load
 	for i, store := range p.stores {
-		err := store.Sync(p.ctx, p.primary.Owner.Primary)
-		if err == nil && load {
-			err = store.Load(p.ctx, p.primary.Owner.Primary)
-		}
+		err := p.sync(store)
 		if err != nil && p.storeErrs == nil {
 			p.storeErrs = make([]error, len(p.stores))
 		}
@@ -102,6 +103,13 @@ func (p *Pass) Sync(load bool) {
 			p.storeErrs[i] = err
 		}
 	}
+}
+
+func (p *Pass) sync(store cluster.Store) error {
+	if err := store.Sync(p.ctx, p.primary.Owner.Primary); err != nil || !p.loading {
+		return err
+	}
+	return store.Load(p.ctx, p.primary.Owner.Primary)
 }
 
 // Complete reports whether every kind that is served could be read.
@@ -158,7 +166,8 @@ func (p *Pass) Sum(node int) (hash uint64, count int, unavailable bool) {
 		err := p.storeErr(part)
 		if pt := &p.parts[part]; pt.Retired && err != nil {
 			// A kind that dependents own has them to report its error.
-			return 0, 0, isUnreadable(err) && len(p.owners[pt.kind]) == 0
+			unavailable = unavailable || isUnreadable(err) && len(p.owners[pt.kind]) == 0
+			continue
 		}
 		hash, count, unavailable = hash+p.views[part].hash, count+len(p.views[part].own), unavailable || err != nil
 	}
@@ -173,7 +182,7 @@ func (p *Pass) NotServed(node int) bool {
 			return false
 		}
 	}
-	return first < end
+	return first < end && !p.IsMixed(node)
 }
 
 // SeenAt returns when the view of a node's objects last changed.

@@ -26,10 +26,10 @@ const maxTargets = 500
 
 // The operations on a part whose objects are someone else's, and have only some fields of ours.
 var (
-	Patch          = Operation{(*work).patchAll}
-	InspectTargets = Operation{(*work).inspectTargets}
-	PruneTargets   = Operation{(*work).pruneTargets}
-	Withdraw       = Operation{(*work).withdrawAll}
+	Patch          = Operation{do: (*work).patchAll}
+	InspectTargets = Operation{do: (*work).inspectTargets}
+	PruneTargets   = Operation{do: (*work).pruneTargets}
+	Withdraw       = Operation{do: (*work).withdrawAll}
 )
 
 // patchAll gives the targets the fields that Desired says, and judges them.

@@ -26,7 +26,7 @@ func (w *work) readiness(obj client.Object) error {
 	if w.Ready == nil || obj.GetDeletionTimestamp() != nil {
 		return w.hide(DefaultReadiness(w.pass.ctx, w.store, obj))
 	}
-	return w.Ready(obj)
+	return w.Ready(w.withKind(obj)[0])
 }
 
 // DefaultReadiness is kstatus, with the corrections that dependent.Object lists.

@@ -50,12 +50,12 @@ func (w *work) prune() error {
 	return w.removeUnwanted()
 }
 
-func (w *work) removeUnwanted() (err error) {
+func (w *work) removeUnwanted() error {
 	unwanted := w.unwanted()
 	if len(unwanted) == 0 {
 		return nil
 	}
-	if w.retained, w.retainStated, err = w.Retained(); err != nil {
+	if err := w.askRetained(unwanted); err != nil {
 		return err
 	}
 	errs, removing := make([]error, len(unwanted)), round{w: w, name: "removing"}
@@ -90,7 +90,7 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 	case ownership != stamp.Proven:
 		return nil
 	case obj.GetDeletionTimestamp() != nil:
-		if w.retained {
+		if w.treatment(key).Retained {
 			return nil // someone else's deletion is not ours to wait for
 		} else if w.primary.Deleting && w.holdsPrimary(obj) {
 			return nil // it is waiting for the primary
@@ -98,7 +98,7 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 		return terminating(obj)
 	}
 
-	if w.retained || !w.retainStated && record.Retain || w.sheltersRetained(obj) {
+	if w.treatment(key).keeps(record) || w.sheltersRetained(obj) {
 		if err = w.release(obj, record, true); err == nil {
 			w.result.Retained = true
 		}
@@ -116,7 +116,7 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 		}
 	}
 	if w.BeforeRemove != nil {
-		if err := w.BeforeRemove(obj); err != nil {
+		if err := w.BeforeRemove(w.withKind(obj)[0]); err != nil {
 			return err
 		}
 	}

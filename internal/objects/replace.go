@@ -15,7 +15,7 @@ var statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 
 // replace deletes an object whose change cannot be made in place. That counts as a write in a fight.
 func (w *work) replace(t *want, live client.Object, why cause) error {
-	if w.retained {
+	if w.treatment(t.key).Retained {
 		return errors.New("the change cannot be made in place, and Retain forbids replacing it; revert it")
 	}
 	// A replacement can set off a watch of the author's, so that is no excuse here.
@@ -53,7 +53,11 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 
 // succeeding gives a replacement the initial-only fields of the object that it replaces.
 func (w *work) succeeding(desired *matcher.Desired, former client.Object) (*matcher.Desired, error) {
-	if former == nil || len(w.desire.InitialOnly) == 0 {
+	if former == nil {
+		return desired, nil
+	}
+	initialOnly := w.treatment(client.ObjectKeyFromObject(former)).InitialOnly
+	if len(initialOnly) == 0 {
 		return desired, nil
 	}
 	fields, err := desired.Object(former)
@@ -61,5 +65,5 @@ func (w *work) succeeding(desired *matcher.Desired, former client.Object) (*matc
 		return nil, err
 	}
 	fields.SetResourceVersion("")
-	return matcher.New(fields, w.desire.InitialOnly...)
+	return matcher.New(fields, initialOnly...)
 }

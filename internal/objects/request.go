@@ -19,15 +19,13 @@ import (
 // MaxObjects bounds one part's objects for one primary.
 const MaxObjects = 10_000
 
-// Policy says how a part's objects are treated. Package dependent documents the fields.
-type Policy struct {
-	Single, Adopt, Recreate, CreateOnce, Regenerate bool
-}
-
 // Request is all that work on one part goes by. Its functions call the author's, and have been guarded.
 type Request struct {
-	Part int
+	// Part is [AllKinds] for all the objects of a mixed Node.
+	Part, Node int
 	Policy
+	// Deciders is nil unless the node is mixed.
+	Deciders *Deciders
 	// State is where the part's node stores things on the primary.
 	State *primary.Entry
 	// Since is the last moment at which the caller did something that took time.
@@ -99,22 +97,27 @@ type Result struct {
 	// Unwatched is true if only an informer would say when to try again, and Unsettled if the
 	// outcome hangs on other nodes.
 	Unwatched, Unsettled bool
-	RecheckAfter         time.Duration
-	ReapplyAt            time.Time
+	// NewKinds is true if nothing was done, because the pass must first be expanded for kinds that Desired has returned.
+	NewKinds     bool
+	RecheckAfter time.Duration
+	ReapplyAt    time.Time
 }
 
-// Operation is one of the things that can be asked for a part.
-type Operation struct{ do func(*work) error }
+// Operation is one of the things that can be asked for a part, or for all the parts of a mixed node.
+type Operation struct {
+	do      func(*work) error
+	doMixed func(*mixedWork) error
+}
 
 // The operations. Their methods document them.
 var (
-	Converge    = Operation{(*work).convergeAll}
-	Inspect     = Operation{(*work).inspect}
-	FindSurplus = Operation{(*work).findSurplus}
-	Judge       = Operation{(*work).judgeOwn}
-	Prune       = Operation{(*work).prune}
-	Remove      = Operation{(*work).removeAll}
-	Protect     = Operation{(*work).protectAll}
+	Converge    = Operation{(*work).convergeAll, (*mixedWork).converge}
+	Inspect     = Operation{(*work).inspect, (*mixedWork).inspect}
+	FindSurplus = Operation{(*work).findSurplus, (*mixedWork).findSurplus}
+	Judge       = Operation{(*work).judgeOwn, (*mixedWork).judge}
+	Prune       = Operation{(*work).prune, (*mixedWork).prune}
+	Remove      = Operation{(*work).removeAll, (*mixedWork).removeAll}
+	Protect     = Operation{(*work).protectAll, (*mixedWork).protect}
 )
 
 // work is one operation under way.
@@ -133,13 +136,14 @@ type work struct {
 	memory partMemory     // as the work found it, with the keys that it wants now
 	sawAt  primary.Moment // when it last saw something that it may act on
 
-	retained, retainStated bool
-	desire                 Desire                             // the last one
-	shown                  []client.Object                    // what that was given
-	shownOwn               view                               // the same, less the formers
-	read                   map[client.ObjectKey]client.Object // what a live read has just found
-	obstacles              []cluster.Target
-	left                   []error // about the objects that stay behind
+	usual     Treatment
+	decided   map[client.ObjectKey]Treatment     // those that have their own
+	desire    Desire                             // the last one
+	shown     []client.Object                    // what that was given
+	shownOwn  view                               // the same, less the formers
+	read      map[client.ObjectKey]client.Object // what a live read has just found
+	obstacles []cluster.Target
+	left      []error // about the objects that stay behind
 
 	stopped     error                              // why a round has passed over some objects
 	history     *history                           // the part's; nil until it is needed, and after a write
@@ -151,13 +155,20 @@ type work struct {
 
 // Do carries out an operation, and fills in result as it goes.
 func (p *Pass) Do(op Operation, req *Request, result *Result) error {
+	if req.Part == AllKinds {
+		return op.doMixed(p.newMixedWork(req, result))
+	}
+	return p.do(op.do, req, result)
+}
+
+func (p *Pass) do(do func(*work) error, req *Request, result *Result) error {
 	pt := &p.parts[req.Part]
 	if pt.store < 0 {
 		return nil
 	}
 	w := &work{
 		Request: req, view: &p.views[req.Part], pass: p, result: result, part: pt, store: p.stores[pt.store],
-		primary: p.primary, owner: p.primary.Owner, kind: pt.kind.Kind, memory: p.remembered(req.Part),
+		primary: p.primary, owner: p.primary.Owner, kind: pt.kind.Kind, memory: p.remembered(req.Part), usual: Treatment{Policy: req.Policy},
 	}
 	if req.Peek {
 		w.view = &view{}
@@ -165,7 +176,7 @@ func (p *Pass) Do(op Operation, req *Request, result *Result) error {
 	}
 	w.items, w.sawAt = recall(w.memory), max(w.seenAt, req.Since)
 	defer func() { w.hash = content.HashVersions(0, w.own...) }()
-	err := op.do(w)
+	err := do(w)
 	if w.stopped != nil && w.primary.Stopped() == nil {
 		return w.stopped
 	}

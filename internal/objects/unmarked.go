@@ -60,22 +60,27 @@ func (w *work) withEarlier(objects []client.Object) ([]client.Object, error) {
 		if w.item(key).ours {
 			continue
 		}
-		obj, err := w.store.Read(w.pass.ctx, key)
-		if err != nil {
-			return nil, w.about(key, err)
-		} else if obj == nil {
-			continue
-		}
-		obj, ownership, record, err := w.prove(obj)
-		if err != nil {
-			return nil, w.about(key, err)
-		}
-		if obj != nil && (ownership >= stamp.Inherited || w.mayAdopt(obj, ownership, record) == nil) {
+		if obj, err := w.readEarlier(key); err != nil {
+			return nil, err
+		} else if obj != nil {
 			objects = append(objects, obj)
 		}
 	}
 	slices.SortFunc(objects, kinds.CompareObjects)
 	return objects, nil
+}
+
+// readEarlier returns the object at key if the part would take it over, and otherwise nil.
+func (w *work) readEarlier(key client.ObjectKey) (client.Object, error) {
+	obj, err := w.store.Read(w.pass.ctx, key)
+	if obj == nil {
+		return nil, w.about(key, err)
+	}
+	obj, ownership, record, err := w.prove(obj)
+	if obj == nil || ownership < stamp.Inherited && w.mayAdopt(obj, ownership, record) != nil {
+		return nil, w.about(key, err)
+	}
+	return obj, nil
 }
 
 // mayTakeOver reports whether there is any sign of a takeover. Without one, the Desired of a held

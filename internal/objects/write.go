@@ -51,14 +51,15 @@ func (w *work) converge(t *want) error {
 		}
 	}
 
-	if !w.CreateOnce {
+	once := w.treatment(t.key).CreateOnce
+	if !once {
 		if err := w.update(t, live); err != nil {
 			return err
 		}
 		live = w.ownAt(t.key)
 	}
 	// An apply cannot take away an owner reference that another manager set.
-	if w.CreateOnce || !w.collected(t.key) && w.owner.Primary.Collectable(live) {
+	if once || !w.collected(t.key) && w.owner.Primary.Collectable(live) {
 		var err error
 		if live, err = w.putMarks(live); err != nil {
 			return err
@@ -228,7 +229,7 @@ func (w *work) update(t *want, live client.Object) error {
 	written, err := w.write(t, func(ctx context.Context) (apply.Written, error) {
 		return writer.Update(ctx, t.desired, live, apply.UpdateOptions{
 			Sole: !it.proven && live.GetUID() != "" && w.pass.Cluster.Mode().Writes(),
-			Lock: !it.proven || w.desire.ReadCurrent || w.collected(t.key), Recreate: w.Recreate && it.proven,
+			Lock: !it.proven || w.desire.ReadCurrent || w.collected(t.key), Recreate: w.treatment(t.key).Recreate && it.proven,
 			Changed: changed,
 		})
 	})

@@ -15,7 +15,7 @@ type Methods struct{ Converge, Inspect, Remove Method }
 func (n *Node) Bind(traits Traits, inner, outer *Methods) {
 	n.Self, n.Stateful, n.Finalizes = traits.Self, traits.Stateful, traits.Finalizes || n.FinalizesFirst
 	n.ReadOnly, n.Container, n.Pruning, n.Opaque = traits.ReadOnly, traits.Container, traits.Pruning, outer != nil
-	n.TakeOver = traits.TakeOver
+	n.TakeOver, n.Mixed, n.RetainsSome = traits.TakeOver, traits.Mixed, traits.Mixed != nil && traits.Mixed.Retain != nil
 	methods, exists := Methods{}, traits.Exists
 	if inner != nil {
 		methods = Methods{inner.Converge, inner.Inspect, unlessRetained(inner.Remove, exists)}

@@ -60,14 +60,17 @@ func (p *Pass) unreadableIn(each int) error {
 
 // expand gives the pass the graph of its primary. The stores must have been synced.
 func (p *Pass) expand() {
-	if !p.Engine.Expand(p.traces, p.Objects.Complete()) {
-		return
+	if p.Engine.Expand(p.traces, p.Objects.Complete()) || p.Objects.KindsChanged() {
+		p.expandObjects()
 	}
+}
+
+func (p *Pass) expandObjects() {
 	var copies []objects.Copy
 	for node := len(p.runner.graph.Nodes); node < p.Engine.Len(); node++ {
 		copies = append(copies, objects.Copy{Of: p.Engine.Declared(node), Name: p.Engine.At(node).Name})
 	}
-	p.Objects.Expand(p.runner.inventory.With(copies))
+	p.Objects.Expand(p.runner.inventory, copies)
 }
 
 func (p *Pass) traces(each int) iter.Seq[string] {

@@ -19,6 +19,8 @@ type Functions struct {
 	Ready, BeforeRemove func(*Scope, client.Object) error
 	Optional            func(primary client.Object) bool
 	InitialOnly         func(primary client.Object) []string
+	// PerObject takes the place of Optional and InitialOnly in a mixed node.
+	PerObject *PerObject
 }
 
 // wantedObjects is the value of a dependent whose objects are in the view of its part of that number. A memo keeps no copy of them.
@@ -35,9 +37,22 @@ func (s *Scope) Part(is func(*Part) bool) (part int, found bool) {
 	return 0, false
 }
 
-func (s *Scope) declared(part int) *Part {
+// isInner reports whether a part's objects are not the dependent's value.
+func (s *Scope) isInner(part int) bool {
+	if part == objects.AllKinds {
+		return s.node.Mixed.Inner
+	}
 	first, _ := s.Pass.Objects.PartsOf(s.Node())
-	return &s.node.Parts[part-first]
+	return s.node.Parts[part-first].Inner
+}
+
+// wanted returns what a node's value of that type stands for.
+func (p *Pass) wanted(node int, part wantedObjects) []client.Object {
+	if part == objects.AllKinds {
+		return p.Objects.AllWanted(node)
+	}
+	first, _ := p.Objects.PartsOf(node)
+	return p.Objects.Wanted(first + int(part))
 }
 
 // HasObjects reports whether the node owns any object.
@@ -54,13 +69,16 @@ func (s *Scope) Do(op objects.Operation, part int, writer any, fns *Functions) e
 		s.use(part, writer)
 	}
 	req := &objects.Request{
-		Part: part, Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), Retries: s.Past().Retries,
+		Part: part, Node: s.Node(), Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), Retries: s.Past().Retries,
 		Rivals: s.Rivals(), Gate: s.Run, Retained: s.Retained, Optional: s.Ask("Optional", fns.Optional),
 		Desired:      func(current []client.Object) (objects.Desire, error) { return s.desire(fns, current) },
 		BeforeRemove: func(obj client.Object) error { return s.beforeRemove(fns, obj) },
 	}
 	if s.node.Opaque {
 		req.Since = s.Pass.Primary.Now() // the author's method may have taken its time
+	}
+	if fns.PerObject != nil {
+		req.Deciders = s.deciders(fns.PerObject)
 	}
 	if fns.Ready != nil {
 		req.Ready = func(obj client.Object) error { return s.Judge(obj, fns.Ready) }
@@ -80,11 +98,15 @@ func (s *Scope) doAll(op objects.Operation) error {
 			errs = append(errs, s.Do(op, first+i, nil, &Functions{Policy: part.Policy}))
 		}
 	}
+	if mixed := s.node.Mixed; mixed != nil {
+		errs = append(errs, s.Do(op, objects.AllKinds, nil, &Functions{Policy: mixed.Policy, PerObject: &PerObject{Retain: mixed.Retain}}))
+	}
 	return report.Summarize(errs)
 }
 
 // unwatch ends the watches of a dependent that is being removed.
 func (s *Scope) unwatch() {
+	s.Pass.Objects.Unread(s.Name)
 	first, _ := s.Pass.Objects.PartsOf(s.Node())
 	for i, part := range s.node.Parts {
 		if !part.Owns {
@@ -110,7 +132,7 @@ func (s *Scope) Judge(obj client.Object, ready func(*Scope, client.Object) error
 
 func (s *Scope) desire(fns *Functions, current []client.Object) (d objects.Desire, err error) {
 	unlock := s.Lock()
-	s.current, s.currentOf, s.readCurrent = current, fns.Self, false
+	s.current, s.currentOf, s.readCurrent, s.written = current, fns.Self, false, false
 	unlock()
 	if d.Objects, err = engine.Call(s.Run, "Desired", func() ([]client.Object, error) { return fns.Desired(s) }); err != nil {
 		return d, err
@@ -139,6 +161,12 @@ func (s *Scope) Current(dependent any) []client.Object {
 	return engine.Share(s.Run, "its own object", current)
 }
 
+// Written reports whether the last operation on a part has written all its objects.
+func (s *Scope) Written() bool {
+	defer s.Lock()()
+	return s.written
+}
+
 func (s *Scope) beforeRemove(fns *Functions, obj client.Object) error {
 	if err := s.AwaitDescendants(); err != nil || fns.BeforeRemove == nil {
 		return err
@@ -154,7 +182,7 @@ func (s *Scope) take(part int, dependent any, result *objects.Result) {
 	s.Changes, s.MatchHits = append(s.Changes, result.Changes...), s.MatchHits+result.MatchHits
 	if len(result.Rendered) > 0 { // in place of what an earlier operation on the part has rendered
 		again := func(obj *unstructured.Unstructured) bool {
-			return obj.GroupVersionKind() == result.Rendered[0].GroupVersionKind()
+			return part == objects.AllKinds || obj.GroupVersionKind() == result.Rendered[0].GroupVersionKind()
 		}
 		s.Desired = append(slices.DeleteFunc(s.Desired, again), result.Rendered...)
 	}
@@ -176,6 +204,9 @@ func (s *Scope) take(part int, dependent any, result *objects.Result) {
 	if result.Unsettled {
 		s.Unsettled()
 	}
+	if result.NewKinds {
+		s.Void()
+	}
 	if !result.ReapplyAt.IsZero() {
 		s.RecheckRoutinely(result.ReapplyAt)
 	}
@@ -188,19 +219,22 @@ func (s *Scope) take(part int, dependent any, result *objects.Result) {
 	if result.RecheckAfter > 0 {
 		s.RecheckAfter(result.RecheckAfter)
 	}
+	value := wantedObjects(part)
+	if first, _ := s.Pass.Objects.PartsOf(s.Node()); part != objects.AllKinds {
+		value = wantedObjects(part - first)
+	}
 	switch {
 	case !result.Written:
-	case s.declared(part).Inner:
+	case s.isInner(part):
 		left := result.Objects
 		if left == nil {
-			left = s.Pass.Objects.Wanted(part)
+			left = s.Pass.wanted(s.Node(), value)
 		}
 		defer s.Lock()()
-		s.current, s.currentOf = left, dependent
+		s.current, s.currentOf, s.written = left, dependent, true
 	case result.Objects != nil:
 		s.ProvideVersion(result.Objects, result.Version)
 	default:
-		first, _ := s.Pass.Objects.PartsOf(s.Node())
-		s.ProvideVersion(wantedObjects(part-first), result.Version)
+		s.ProvideVersion(value, result.Version)
 	}
 }

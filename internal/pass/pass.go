@@ -130,7 +130,7 @@ func (p *Pass) converge() (err error) {
 	}
 
 	p.walk()
-	forgetErr := p.forgetGone()
+	forgetErr := errors.Join(p.forgetKinds(), p.forgetGone())
 	p.protectRest()
 	if m.checked == "" && err == nil {
 		err = session.RestoreMarks(p.idleKindNeedsFinalizer())
@@ -147,7 +147,8 @@ func (p *Pass) converge() (err error) {
 	return errors.Join(err, forgetErr)
 }
 
-// walk converges and prunes, and does so again for as long as a change that was held back gets its slot or its turn.
+// walk converges and prunes, and does so again for as long as a dependent has new kinds,
+// or a change that was held back gets its slot or its turn.
 func (p *Pass) walk() {
 	for {
 		p.Engine.Converge()
@@ -156,7 +157,13 @@ func (p *Pass) walk() {
 				p.Engine.Again(node, reason)
 			}
 		}
-		if p.Engine.AllFrozen() || p.Primary.Stopped() != nil || p.ctx.Err() != nil {
+		if p.Primary.Stopped() != nil || p.ctx.Err() != nil {
+			return
+		} else if p.Objects.NewKinds() {
+			p.expandObjects()
+			p.Engine.Repeat()
+			continue
+		} else if p.Engine.AllFrozen() {
 			return
 		}
 		p.Primary.TimePassed()
@@ -218,6 +225,9 @@ func (p *Pass) warnOfUnknownThings() {
 	}
 	for name, patched := range p.Primary.Patched() {
 		left[name] = "this build has no such Patch: its fields on " + patched.Kind + " " + strings.Join(slices.Sorted(maps.Keys(patched.Targets)), ", ")
+	}
+	for name, kinds := range p.Objects.UnknownKinds() {
+		left[name] = "this build has no Manifests: what no owner reference leads to, among its objects of " + strings.Join(kinds, ", ") + ","
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		if i, known := p.Engine.Named(name); known && p.node(i).Stateful && p.node(i).Finalizes || p.Objects.IsRetired(name) {

@@ -75,6 +75,13 @@ func NewRunner(g *Graph, s Settings) (*Runner, error) {
 				Member: n.Member, Retired: retired, Guarded: !retired && (n.Retain != nil || part.GatesRemoval || g.OrderedDeletion),
 			})
 		}
+		if mixed := n.Mixed; mixed != nil {
+			retired := n.Role == engine.Retired
+			parts = append(parts, objects.Part{
+				Node: i, Name: n.Name, Mixed: true, Source: mixed.Source, Owns: true, Stores: !retired,
+				Member: n.Member, Retired: retired, Guarded: !retired && (n.Retain != nil || n.RetainsSome || mixed.GatesRemoval || g.OrderedDeletion),
+			})
+		}
 	}
 	inventory, err := objects.NewInventory(len(g.Nodes), parts, objects.Settings{
 		Cluster: s.Primary.Cluster, Managers: s.Primary.Managers, PrimaryKind: primaries.GVK.GroupKind(),

@@ -7,6 +7,7 @@ import (
 
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/objects"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
 )
@@ -31,6 +32,8 @@ type Scope struct {
 	current     []client.Object
 	currentOf   any // the dependent
 	readCurrent bool
+	written     bool
+	reading     bool // Read has been called
 }
 
 // Handle is a scope with no exported field, for dependent.Scope to be defined as.
@@ -88,7 +91,7 @@ type user struct {
 }
 
 // theState takes the place of a part for the user of the state.
-const theState = -1
+const theState = objects.AllKinds - 1
 
 // UseState ends the function being called if another dependent has used the state.
 func (s *Scope) UseState(dependent any) {
@@ -136,8 +139,7 @@ func (h *Handle) Read(dependent any) (name string, value any, found bool) {
 	name, value, found = s.Read(dependent, h.chosen)
 	if part, is := value.(wantedObjects); is {
 		node, _ := s.Pass.Engine.Named(name)
-		first, _ := s.Pass.Objects.PartsOf(node)
-		value = s.Pass.Objects.Wanted(first + int(part))
+		value = s.Pass.wanted(node, part)
 	}
 	if found {
 		value = engine.Share(s.Run, "the value of "+name, value)

@@ -23,6 +23,8 @@ type Node struct {
 	// Self is the dependent that has declared traits, if any has.
 	Self  any
 	Parts []Part
+	// Mixed is nil unless it owns objects of any kinds.
+	Mixed *Mixed
 	// Member is true in an Each.
 	Member bool
 	// Finalizes is true if its removal calls the author's code, behind a finalizer.
@@ -67,6 +69,7 @@ type Traits struct {
 	Prune, FindSurplus, Judge                Method
 	Pruning                                  engine.Pruning
 	TakeOver                                 TakeOver
+	Mixed                                    *Mixed
 }
 
 // Site is what a kind and the builder tell each other while a dependent is being declared.

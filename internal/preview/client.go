@@ -12,8 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 )
@@ -21,7 +23,8 @@ import (
 // Client answers reads of an object as if the writes to it had been made.
 type Client struct {
 	client.Client
-	dryRuns bool
+	dryRuns   bool
+	discovery discovery.DiscoveryInterface
 
 	mu      sync.Mutex
 	objects map[objectID]history
@@ -50,13 +53,16 @@ func idOf(obj *unstructured.Unstructured) objectID {
 
 // DryRun returns a client that sends every write as a dry run.
 func DryRun(c client.Client) *Client {
-	return &Client{Client: client.NewDryRunClient(c), dryRuns: true, objects: map[objectID]history{}}
+	return &Client{Client: client.NewDryRunClient(c), dryRuns: true, discovery: cluster.DiscoveryOf(c), objects: map[objectID]history{}}
 }
 
 // ReadOnly returns a client that sends no write at all, and takes each to succeed.
 func ReadOnly(c client.Client) *Client {
-	return &Client{Client: client.NewDryRunClient(c), objects: map[objectID]history{}}
+	return &Client{Client: client.NewDryRunClient(c), discovery: cluster.DiscoveryOf(c), objects: map[objectID]history{}}
 }
+
+// Discovery returns that of the client behind this one, or nil.
+func (c *Client) Discovery() discovery.DiscoveryInterface { return c.discovery }
 
 func (c *Client) history(id objectID) history {
 	c.mu.Lock()

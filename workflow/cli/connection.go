@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -39,9 +40,13 @@ const primaryNamespaceHelp = "The primary's namespace, in place of the context's
 // connection is a client that reads live.
 type connection struct {
 	client.Client
+	discovery discovery.DiscoveryInterface
 	resource  string // the primaries'
 	namespace string // the one that kubectl would use, or none if they have none
 }
+
+// Discovery lets a dependent ask for the server's version.
+func (c *connection) Discovery() discovery.DiscoveryInterface { return c.discovery }
 
 func (o *operator[P]) connect(t *target) (*connection, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
@@ -62,6 +67,9 @@ func (o *operator[P]) connect(t *target) (*connection, error) {
 	cfg.QPS, cfg.Timeout, cfg.WarningHandler = -1, t.timeout, rest.NoWarnings{}
 	c := &connection{}
 	if c.Client, err = client.New(cfg, client.Options{Scheme: o.scheme}); err != nil {
+		return nil, err
+	}
+	if c.discovery, err = discovery.NewDiscoveryClientForConfig(cfg); err != nil {
 		return nil, err
 	}
 	mapping, err := c.RESTMapper().RESTMapping(o.kind.GroupKind(), o.kind.Version)

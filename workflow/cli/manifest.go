@@ -93,12 +93,20 @@ func readPrimaries(kind schema.GroupVersionKind, scheme *runtime.Scheme, crds fs
 	if err != nil {
 		return nil, err
 	}
+	in, err := sortDocuments(kind, known, documents)
+	if in.primaries == nil && err == nil {
+		return nil, noneFound(kind.Kind, files, in.others)
+	}
+	return in, err
+}
+
+func sortDocuments(kind schema.GroupVersionKind, known *definitions, documents []*manifest.Document) (*input, error) {
 	in := &input{kind: kind, known: known}
 	var errs []error
 	for _, d := range documents {
 		switch gvk := d.GroupVersionKind(); {
 		case gvk == kind:
-			err := d.CheckTypes(scheme)
+			err := d.CheckTypes(known.scheme)
 			if d.DropServerFields(); err == nil && d.GetName() == "" {
 				err = d.Wrap(errors.New("metadata.name is missing"))
 			}
@@ -110,9 +118,6 @@ func readPrimaries(kind schema.GroupVersionKind, scheme *runtime.Scheme, crds fs
 		default:
 			in.others = append(in.others, d)
 		}
-	}
-	if in.primaries == nil && errs == nil {
-		return nil, noneFound(kind.Kind, files, in.others)
 	}
 	return in, errors.Join(errs...)
 }
@@ -143,6 +148,19 @@ func (in *input) admit(ctx context.Context, flag string) error {
 		errs = append(errs, d.CheckTypes(in.known.scheme))
 	}
 	return errors.Join(errs...)
+}
+
+// givenTo returns the other objects, in a primary's namespace unless they or -n state one.
+func (in *input) givenTo(primary *manifest.Document, flag string) (given []client.Object) {
+	for _, other := range in.others {
+		obj := other.Unstructured
+		if obj.GetNamespace() == "" && in.known.namespaced(obj.GroupVersionKind()) {
+			obj = obj.DeepCopy()
+			obj.SetNamespace(cmp.Or(flag, primary.GetNamespace(), metav1.NamespaceDefault))
+		}
+		given = append(given, obj)
+	}
+	return given
 }
 
 // place gives each primary its namespace, by kubectl's rules, and refuses one that is there twice.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/manifest"
 	"github.com/espalier/espalier/workflow"
@@ -41,12 +43,12 @@ var leaderElection = []rbacv1.PolicyRule{
 
 func (o *operator[P]) rbac() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "rbac [--check -f FILE]",
+		Use:   "rbac [-f SAMPLE] [--check -f FILE]",
 		Short: "Print the least role that the workflow needs, or check a shipped one",
 		Args:  arguments(0, 0, "only flags; files go after -f"),
 	}
 	where := targetFlags(command, "For an operator that serves only this namespace: a Role in place of a ClusterRole")
-	files, output := fileFlag(command, "The roles to check, and any CRDs"), formatFlag(command, "yaml", "json")
+	files, output := fileFlag(command, "The roles to check, any CRDs, and sample primaries for a Manifests"), formatFlag(command, "yaml", "json")
 	flags := command.Flags()
 	name := flags.String("name", "", "The role's name, in place of the workflow's; with --check, the start of the names to count")
 	elect := flags.Bool("leader-election", false, "Add a Role for leader election")
@@ -80,7 +82,11 @@ func (o *operator[P]) rbac() *cobra.Command {
 		if *rollout {
 			options = append(options, workflow.Rollout(workflow.RolloutOptions[P]{AtOnce: 1}))
 		}
-		rules, err := o.w.RulesWith(o.scheme, mapper, options...)
+		samples, given, err := o.samples(command.Context(), known, documents)
+		if err != nil {
+			return err
+		}
+		rules, err := o.w.RulesFor(command.Context(), o.scheme, mapper, samples, given, options...)
 		if err != nil {
 			return err
 		}
@@ -106,6 +112,37 @@ func (o *operator[P]) rbac() *cobra.Command {
 	return command
 }
 
+// samples returns the primaries among the documents, and the objects that they may refer to. It adds the CRDs that they render to those known.
+func (o *operator[P]) samples(ctx context.Context, known *definitions, documents []*manifest.Document) (samples []P, given []client.Object, _ error) {
+	documents = slices.DeleteFunc(slices.Clone(documents), isRole)
+	if !slices.ContainsFunc(o.w.Graph(), func(v workflow.Vertex) bool { return v.AnyKinds }) {
+		return nil, nil, nil
+	}
+	in, err := sortDocuments(o.kind, known, documents)
+	if err == nil {
+		err = in.admit(ctx, "")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, d := range in.primaries {
+		sample, err := typed(o.w.NewPrimary(), d.Unstructured)
+		if err != nil {
+			return nil, nil, d.Wrap(err)
+		}
+		own := in.givenTo(d, "")
+		rendering, err := o.w.Render(ctx, o.scheme, known, sample, own...)
+		if err == nil {
+			err = known.crds.Add(rendering.Objects)
+		}
+		if err != nil {
+			return nil, nil, d.Wrap(err)
+		}
+		samples, given = append(samples, sample), append(given, own...)
+	}
+	return samples, given, nil
+}
+
 // recorder is a REST mapper that remembers its answers.
 type recorder struct {
 	meta.RESTMapper
@@ -127,6 +164,9 @@ func (r *recorder) clusterScoped(known *definitions) map[schema.GroupResource]bo
 	for gvk := range known.scheme.AllKnownTypes() {
 		mapping, _ := known.RESTMapping(gvk.GroupKind(), gvk.Version)
 		scoped[mapping.Resource.GroupResource()] = !isNamespaced(mapping)
+	}
+	for kind, crd := range known.crds {
+		scoped[schema.GroupResource{Group: kind.Group, Resource: crd.Spec.Names.Plural}] = !known.crds.Namespaced(kind)
 	}
 	scoped[schema.GroupResource{Resource: "namespaces"}] = false // a Role can grant get on its own
 	for _, mapping := range r.asked {

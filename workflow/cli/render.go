@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -84,15 +82,9 @@ func (r *renderer[P]) add(d *manifest.Document) error {
 		warn(r.command, unselected, d.File, d) // it may be there for another primary to refer to
 		return nil
 	}
-	var given []client.Object
-	all := []*unstructured.Unstructured{d.Unstructured}
-	for _, other := range r.in.others {
-		obj := other.Unstructured
-		if obj.GetNamespace() == "" && r.in.known.namespaced(obj.GroupVersionKind()) {
-			obj = obj.DeepCopy()
-			obj.SetNamespace(cmp.Or(r.namespace, d.GetNamespace(), metav1.NamespaceDefault))
-		}
-		given, all = append(given, obj), append(all, obj)
+	given, all := r.in.givenTo(d, r.namespace), []*unstructured.Unstructured{d.Unstructured}
+	for _, obj := range given {
+		all = append(all, obj.(*unstructured.Unstructured))
 	}
 	rendering, err := r.w.Render(r.command.Context(), r.scheme, r.in.known, primary, given...)
 	if err != nil {

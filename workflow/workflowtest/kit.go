@@ -96,7 +96,7 @@ func On[P client.Object](t testing.TB, w *workflow.Workflow[P], c client.Client,
 	}
 	kind, err := c.GroupVersionKindFor(primary)
 	k.must(err)
-	k.recorder = &recorder{Client: c, primary: objectID{kind, client.ObjectKeyFromObject(k.primary)}, written: map[objectID]bool{}}
+	k.recorder = &recorder{Client: c, primary: objectID{kind, client.ObjectKeyFromObject(k.primary)}, written: map[objectID]string{}}
 	k.recorder.take()
 	k.Restart()
 	return k

@@ -1,6 +1,7 @@
 package workflowtest
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -20,16 +21,16 @@ import (
 func (k *Kit[P]) MarkReady(dependents ...string) {
 	k.t.Helper()
 	marked := map[string]bool{}
-	for id := range k.recorder.written {
+	for id, caller := range k.recorder.written {
 		obj := id.empty()
 		err := k.Client.Get(k.t.Context(), id.key, obj)
 		if apierrors.IsNotFound(err) {
 			continue
 		}
 		k.must(err)
-		if record, _ := stamp.Read(obj, id.kind.Kind); len(dependents) == 0 || slices.Contains(dependents, record.Dependent) ||
-			slices.Contains(dependents, member.Declared(record.Dependent)) {
-			marked[record.Dependent], marked[member.Declared(record.Dependent)] = true, true
+		record, _ := stamp.Read(obj, id.kind.Kind)
+		if name := cmp.Or(record.Dependent, caller); len(dependents) == 0 || slices.Contains(dependents, name) || slices.Contains(dependents, member.Declared(name)) {
+			marked[name], marked[member.Declared(name)] = true, true
 			k.setStatus(id, func(fields map[string]any) any { return readyStatus(id.kind.GroupKind(), fields, k.clock.Now()) })
 		}
 	}
@@ -86,6 +87,10 @@ func readyStatus(gk schema.GroupKind, fields map[string]any, now time.Time) any 
 		return all(count("replicas"), "replicas", "fullyLabeledReplicas", "readyReplicas", "availableReplicas")
 	case "DaemonSet.apps":
 		return all(1, "desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled", "numberAvailable", "numberReady")
+	case kinds.Definition.String():
+		return map[string]any{"conditions": []any{condition("NamesAccepted", "NoConflicts"), condition("Established", "InitialNamesAccepted")}}
+	case "APIService.apiregistration.k8s.io":
+		return map[string]any{"conditions": []any{condition("Available", "Passed")}}
 	case "PodDisruptionBudget.policy":
 		return status
 	case "Job.batch":

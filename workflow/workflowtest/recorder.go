@@ -23,9 +23,9 @@ type recorder struct {
 
 	mu sync.Mutex
 	sent
-	failures map[string]error  // by write
-	injected map[string]bool   // the failures that happened
-	written  map[objectID]bool // over all passes
+	failures map[string]error    // by write
+	injected map[string]bool     // the failures that happened
+	written  map[objectID]string // over all passes, with the dependent whose function wrote it, if one did
 }
 
 // sent is the writes of one pass.
@@ -54,6 +54,15 @@ func (r *recorder) Patch(ctx context.Context, obj client.Object, patch client.Pa
 		return write()
 	}
 	return r.record(ctx, "update", obj, write)
+}
+
+// Create notes what a function creates by its Scope's client. A pass's own creates are part of an apply.
+func (r *recorder) Create(ctx context.Context, obj client.Object, options ...client.CreateOption) error {
+	write := func() error { return r.Client.Create(ctx, obj, options...) }
+	if len(new(client.CreateOptions).ApplyOptions(options).DryRun) > 0 || engine.Caller(ctx) == "" {
+		return write()
+	}
+	return r.record(ctx, "create", obj, write)
 }
 
 func (r *recorder) Delete(ctx context.Context, obj client.Object, options ...client.DeleteOption) error {
@@ -101,7 +110,7 @@ func (r *recorder) record(ctx context.Context, verb string, obj client.Object, w
 	case verb == "update" && (slices.Contains(r.writes, text) || slices.Contains(r.writes, r.describe("create", id))):
 		// How many requests one change takes depends on the server.
 	default:
-		r.writes, r.written[id] = append(r.writes, text), true
+		r.writes, r.written[id] = append(r.writes, text), engine.Caller(ctx)
 	}
 	return nil
 }

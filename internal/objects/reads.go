@@ -1,0 +1,149 @@
+package objects
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/secret"
+)
+
+// maxReads bounds what one run of a dependent watches by Read.
+const maxReads = 1000
+
+// reads is what a dependent has read of kinds that it has not declared. Those of the run
+// before stay watched too, or each run would close their watches only to open them again.
+type reads struct {
+	now, before map[read]bool
+	secrets     []client.Object
+}
+
+type read struct {
+	gvk schema.GroupVersionKind
+	key client.ObjectKey // with no name for a list
+}
+
+func (b *beyond) secretsRead() (secrets []client.Object) {
+	if b != nil {
+		for _, r := range b.reads {
+			secrets = append(secrets, r.secrets...)
+		}
+	}
+	return secrets
+}
+
+// Read returns objects of any kind, whose events wake the dependent from now on. first is true of the first call in a run.
+func (p *Pass) Read(dependent string, first bool, gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
+	if first {
+		p.turnReads(dependent)
+	}
+	store := p.late.get(lateKey{gvk: gvk})
+	err := store.Sync(p.ctx, p.primary.Owner.Primary)
+	if errors.Is(err, cluster.ErrNotServed) {
+		return nil, nil
+	} else if err != nil {
+		return nil, unavailable(err, nil, &Result{})
+	}
+	if !store.Namespaced() {
+		key.Namespace = ""
+	} else if key.Namespace == "" && key.Name != "" {
+		return nil, nil // no such object can exist
+	}
+	targets, count := p.noteRead(dependent, read{gvk, key})
+	if count > maxReads {
+		return nil, errors.New("it reads too many objects one by one; list them")
+	}
+	found, err := store.Select(p.ctx, cluster.Slot{Primary: p.primary.Owner.Primary.Key(), Dependent: dependent}, targets...)
+	if err != nil && !errors.Is(err, cluster.ErrNotServed) {
+		p.withBeyond(func(b *beyond) { delete(b.reads[dependent].now, read{gvk, key}) }) // or it would fail the others too
+		return nil, unavailable(err, nil, &Result{})
+	}
+	if gvk.GroupKind() == secret.Kind {
+		p.noteIndexed(found...)
+		p.withBeyond(func(b *beyond) { b.reads[dependent].secrets = found })
+	}
+	found = slices.DeleteFunc(slices.Clone(found), func(obj client.Object) bool {
+		return key.Namespace != "" && key.Namespace != obj.GetNamespace() || key.Name != "" && key.Name != obj.GetName()
+	})
+	slices.SortFunc(found, kinds.CompareObjects)
+	return slices.CompactFunc(found, func(a, b client.Object) bool { return kinds.CompareObjects(a, b) == 0 }), nil
+}
+
+// noteRead returns the targets to follow in the read's kind, and counts the reads of the run.
+func (p *Pass) noteRead(dependent string, next read) (targets []cluster.Target, count int) {
+	p.withBeyond(func(b *beyond) {
+		r := b.reads[dependent]
+		r.now[next] = true
+		all := maps.Clone(r.now)
+		maps.Copy(all, r.before)
+		for one := range all {
+			if one.gvk == next.gvk {
+				targets = append(targets, cluster.Target{Namespace: one.key.Namespace, Name: one.key.Name, Selector: selectorFor(one.key)})
+			}
+		}
+		count = len(r.now)
+	})
+	return targets, count
+}
+
+func selectorFor(key client.ObjectKey) labels.Selector {
+	if key.Name != "" {
+		return nil
+	}
+	return labels.Everything()
+}
+
+// turnReads begins a run's reads, and stops following the kinds that the last one did not read.
+func (p *Pass) turnReads(dependent string) {
+	var last reads
+	p.withBeyond(func(b *beyond) {
+		if r := b.reads[dependent]; r != nil {
+			last = *r
+		}
+		b.reads = with(b.reads, dependent, &reads{now: map[read]bool{}, before: last.now, secrets: last.secrets})
+	})
+	unread := kindsOf(last.before)
+	maps.DeleteFunc(unread, func(gvk schema.GroupVersionKind, _ bool) bool { return kindsOf(last.now)[gvk] })
+	for gvk := range unread {
+		p.late.get(lateKey{gvk: gvk}).Follow(cluster.Slot{Primary: p.primary.Owner.Primary.Key(), Dependent: dependent})
+	}
+}
+
+func kindsOf(reads map[read]bool) map[schema.GroupVersionKind]bool {
+	gvks := map[schema.GroupVersionKind]bool{}
+	for r := range reads {
+		gvks[r.gvk] = true
+	}
+	return gvks
+}
+
+// Unread ends what Read began.
+func (p *Pass) Unread(dependent string) {
+	p.mu.Lock()
+	reading := p.memory.beyond != nil && p.memory.beyond.reads[dependent] != nil
+	p.mu.Unlock()
+	if reading {
+		p.turnReads(dependent)
+		p.turnReads(dependent)
+		p.withBeyond(func(b *beyond) {
+			p.secrets = append(p.secrets, b.reads[dependent].secrets...)
+			delete(b.reads, dependent)
+		})
+	}
+}
+
+// KindsRead lists the kinds that any dependent's last run has given to Read.
+func (p *Pass) KindsRead() (gvks []schema.GroupVersionKind) {
+	p.withBeyond(func(b *beyond) {
+		for _, r := range b.reads {
+			gvks = slices.AppendSeq(gvks, maps.Keys(kindsOf(r.now)))
+		}
+	})
+	return gvks
+}
