@@ -1,13 +1,17 @@
 // Package chart loads a Helm chart and renders it, so that the same input always gives the same output.
 // It knows nothing of passes, and talks to no cluster.
+//
+// Helm's engine does the rendering, but tells a function nothing of where it was called, and cannot be
+// stopped. So Load rewrites each template to report its progress (rewrite.go). An execution follows those
+// reports (execution.go), and so can name each call of a function such as randAlphaNum, replay its stored
+// result (generate.go), enforce the limits, and trace a line of output to its template.
 package chart
 
 import (
-	"context"
-	"errors"
-	"io/fs"
 	"time"
 
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
@@ -15,6 +19,11 @@ import (
 type Chart struct {
 	// Name and Version are those of Chart.yaml.
 	Name, Version string
+
+	source    *helmchart.Chart              // with its templates rewritten; a render works on a copy
+	schemas   map[string]*jsonschema.Schema // by their text, which an alias leaves as it is
+	partials  bool                          // some template's name begins with _
+	timeLimit time.Duration
 }
 
 // Input is all that a render depends on. A render changes none of it.
@@ -25,7 +34,8 @@ type Input struct {
 	Upgrade bool
 	// Revision is .Release.Revision. Zero means 1.
 	Revision int
-	// Values override the chart's own. They are read as JSON, so they may hold structs.
+	// Values override the chart's own. They go through JSON, as those of a values file do: they may hold
+	// structs, and every number becomes a float64.
 	Values map[string]any
 	// KubeVersion, such as "v1.34.3", and APIs, such as "apps/v1" and "apps/v1/Deployment", are the
 	// server's. Where one is empty, that of `helm template` is used.
@@ -78,19 +88,4 @@ type Hook struct {
 	Weight int
 	// DeletePolicies are such as "hook-succeeded". If the hook names none, it has "before-hook-creation".
 	DeletePolicies []string
-}
-
-var errUnwritten = errors.New("rendering is not written yet")
-
-// Load reads the chart whose Chart.yaml is at the root of files.
-func Load(files fs.FS) (*Chart, error) { return nil, errUnwritten }
-
-// Render renders the chart. It returns soon after ctx ends.
-func (c *Chart) Render(ctx context.Context, in Input) (*Output, error) { return nil, errUnwritten }
-
-// Recover finds the generated values in the live objects of a release that helm installed, so that a render
-// with them changes no password, certificate or checksum. If one cannot be kept, the error names it.
-// Give it the input that Render will get.
-func (c *Chart) Recover(ctx context.Context, in Input, live []*unstructured.Unstructured) (Generated, error) {
-	return nil, errUnwritten
 }
