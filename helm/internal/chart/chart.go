@@ -52,7 +52,8 @@ type Input struct {
 }
 
 // Generated holds the results of functions such as randAlphaNum and genCA. It is secret, and fits in the
-// data of a Secret as it is. Without one of its keys, that value is made again.
+// data of a Secret as it is. Each value has a key with its plain text, and is made again if that is removed.
+// The key generated.json lists them. Other keys are ignored, and not returned.
 type Generated map[string][]byte
 
 // Output is what a chart rendered. It belongs to the caller.

@@ -47,7 +47,7 @@ func (e *execution) explain(err error) error {
 func (e *execution) hide(err error) error {
 	var secrets []string
 	for _, v := range e.store {
-		if v.Function != "" && generators[v.Function] != clock {
+		if v.isSecret() {
 			secrets = append(secrets, v.texts()...)
 		}
 	}

@@ -21,6 +21,7 @@ type form int
 const (
 	verbatim form = iota
 	inBase64
+	decoded   // it is base64 by itself, and stands in a Secret's data as it is
 	lowerCase // the case is lost, so this and the next count only if the value shows in no other form
 	upperCase
 )
@@ -29,6 +30,10 @@ func (f form) of(text string) string {
 	switch f {
 	case inBase64:
 		return base64.StdEncoding.EncodeToString([]byte(text))
+	case decoded:
+		if data, err := base64.StdEncoding.DecodeString(text); err == nil && len(data) > 0 {
+			return string(data)
+		}
 	case lowerCase:
 		return strings.ToLower(text)
 	case upperCase:
@@ -46,7 +51,7 @@ type marker struct {
 
 func markersOf(first, second store) (markers []marker) {
 	for _, key := range first.keys() {
-		if other, ok := second[key]; ok && generators[other.Function] != clock {
+		if other, ok := second[key]; ok && other.isSecret() {
 			for i, text := range first[key].texts() {
 				for f := verbatim; f <= upperCase && text != ""; f++ {
 					markers = append(markers, marker{part{key, i}, f, f.of(text), f.of(other.texts()[i])})
@@ -97,6 +102,9 @@ func match(markers []marker, first, second string, candidates []string) map[mark
 	}
 	if shown == nil {
 		return nil
+	}
+	if len(shown) == 1 && literals[0] == "" && first == "" && len(candidates) == 1 && candidates[0] != "" {
+		return map[marker]string{shown[0]: candidates[0]} // which need not be UTF-8
 	}
 	// The length tells two values apart where nothing stands between them. But a person may have set another.
 	for _, sameLength := range []bool{true, false} {

@@ -14,7 +14,7 @@ func (e *execution) locate(out *Output) map[string]string {
 	const distinctive = 8 // a shorter text may be part of another by chance
 	texts := map[string][]string{}
 	for key, v := range e.store {
-		if v.Function != "" && generators[v.Function] != clock {
+		if v.isSecret() {
 			texts[key] = slices.DeleteFunc(v.texts(), func(text string) bool { return len(text) < distinctive })
 		}
 	}

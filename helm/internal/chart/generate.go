@@ -3,6 +3,7 @@ package chart
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ func (e *execution) replaying(name string) any {
 		}
 		key, v, err := e.valueOf(in[0].String(), int(in[1].Int()), c)
 		if err == nil && json.Unmarshal(v.Value, value.Interface()) != nil {
-			err = errDamaged(key)
+			err = fmt.Errorf("the generated value %s is damaged; restore it, or remove that key to have a new value made", key)
 		}
 		return []reflect.Value{value.Elem(), reflect.ValueOf(&err).Elem()}
 	}).Interface()
@@ -93,15 +94,15 @@ func (e *execution) valueOf(label string, loops int, c invocation) (key string, 
 	if tail != "" {
 		// A checksum of a define is meant to follow what that define prints elsewhere.
 		for _, key := range e.store.keys() {
-			if v := e.store[key]; strings.HasSuffix(v.Call, tail) && v.Arguments == v.hashOf(arguments) {
+			if v := e.store[key]; strings.HasSuffix(v.Call, tail) && v.hasArguments(arguments) {
 				return key, v, nil
 			}
 		}
 		call += " for a checksum"
 	}
 	key = keyOf(call)
-	if v = e.store[key]; e.used[key] && v.Arguments != v.hashOf(arguments) { // one file, included with other values
-		call += " with " + v.hashOf(arguments)[:8]
+	if v = e.store[key]; e.used[key] && !v.hasArguments(arguments) { // one file, included with other values
+		call += " with " + hash(string(encode(arguments)))[:4]
 		key = keyOf(call)
 	}
 	if e.used[key] = true; len(e.used) > maxGeneratedValues {
@@ -110,10 +111,10 @@ func (e *execution) valueOf(label string, loops int, c invocation) (key string, 
 	v, stored := e.store[key]
 	e.untimed(func() {
 		if stored && v.Arguments == "" && c.accepts(v) {
-			v.Arguments = v.hashOf(arguments)
+			v.setArguments(arguments)
 			e.store[key], e.dirty = v, key
 		}
-		if !stored || v.Arguments != v.hashOf(arguments) || !v.RenewAt.IsZero() && !e.in.Now.Before(v.RenewAt) {
+		if !stored || !v.hasArguments(arguments) || !v.RenewAt.IsZero() && !e.in.Now.Before(v.RenewAt) {
 			v.Call, v.Function, e.dirty = call, c.function, key
 			v, err = e.make(key, v, c)
 		}
@@ -147,7 +148,8 @@ func (e *execution) make(key string, v entry, c invocation) (entry, error) {
 			break
 		}
 	}
-	v.Arguments, v.RenewAt = v.hashOf(c.arguments()), time.Time{}
+	v.setArguments(c.arguments())
+	v.RenewAt = time.Time{}
 	if generators[c.function] == certificate {
 		v.RenewAt = renewalOfNew(v.texts()[0], e.in.Now)
 	}

@@ -12,7 +12,7 @@ import (
 
 func (s store) pin(field, rendered, live string) {
 	v := entry{Call: field, Value: encode(live)}
-	v.Arguments = v.hashOf(rendered)
+	v.setArguments(rendered)
 	s[keyOf(field)] = v
 }
 
@@ -32,7 +32,7 @@ func (e *execution) applyPins(out *Output) {
 		for name, value := range object.Object {
 			walk(name, value, func(path, text string) string {
 				key, pinned := pins[id+path]
-				if v := e.store[key]; pinned && v.Arguments == v.hashOf(text) {
+				if v := e.store[key]; pinned && v.hasArguments(text) {
 					e.used[key] = true
 					return v.texts()[0]
 				}
@@ -91,13 +91,16 @@ func (e *execution) textBehind(field string) (string, bool) {
 func (r *recovery) stays(object Object) bool {
 	fields := fieldsOf(object.Unstructured)
 	live, exists := r.live[r.idOf(object.Unstructured)]
-	for path, text := range fields {
-		if !strings.HasPrefix(path, "metadata.") && live[path] != text {
+	differs := func(path string) bool { // Helm 3 trims the end of a document
+		return strings.TrimRight(fields[path], "\n") != strings.TrimRight(live[path], "\n")
+	}
+	for path := range fields {
+		if !strings.HasPrefix(path, "metadata.") && differs(path) {
 			return false
 		}
 	}
-	for path, text := range live {
-		if strings.HasPrefix(path, "data.") && fields[path] != text {
+	for path := range live {
+		if strings.HasPrefix(path, "data.") && differs(path) {
 			return false
 		}
 	}

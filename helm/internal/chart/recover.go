@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
@@ -155,14 +156,20 @@ func (r *recovery) liveID(name difference, markers []marker) string {
 }
 
 func (r *recovery) note(m marker, text, field string) error {
-	if m.form == inBase64 {
-		decoded, err := base64.StdEncoding.DecodeString(text)
+	switch m.form {
+	case inBase64:
+		data, err := base64.StdEncoding.DecodeString(text)
 		if err != nil {
-			return nil
+			return nil // the value stays unknown, and checkNew refuses
 		}
-		text = string(decoded)
+		text = string(data)
+	case decoded:
+		text = inBase64.of(text)
 	}
-	found := finding{text, field, m.form <= inBase64}
+	if !utf8.ValidString(text) {
+		return nil
+	}
+	found := finding{text, field, m.form < lowerCase}
 	earlier, known := r.found[m.part]
 	if known && (!strings.EqualFold(earlier.text, text) || earlier.exact && found.exact && earlier.text != text) {
 		return fmt.Errorf("the generated value %s cannot be kept: it differs between %s and %s", m.key, earlier.field, field)

@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -19,8 +20,8 @@ type store map[string]entry
 type entry struct {
 	Call     string          `json:"call"`
 	Function string          `json:"function,omitempty"` // empty for a pinned field
-	Value    json.RawMessage `json:"value"`
-	// Arguments is a hash, salted with the value. It is empty if the value was recovered and not yet used.
+	Value    json.RawMessage `json:"value,omitempty"`
+	// Arguments is a hash. It is empty if the value was recovered and not yet used.
 	Arguments string    `json:"arguments,omitempty"`
 	RenewAt   time.Time `json:"renewAt,omitzero"`
 	// Fields are where the value last showed.
@@ -40,8 +41,15 @@ func encode(v any) json.RawMessage {
 	return data
 }
 
-func (v entry) hashOf(arguments any) string {
-	return hash(string(v.Value) + string(encode(arguments)))[:32]
+// setArguments salts the hash, since an argument may be a password.
+func (v *entry) setArguments(arguments any) {
+	salt := hash(string(v.Value))[:8]
+	v.Arguments = salt + ":" + hash(salt + string(encode(arguments)))[:32]
+}
+
+func (v entry) hasArguments(arguments any) bool {
+	salt, sum, _ := strings.Cut(v.Arguments, ":")
+	return sum == hash(salt + string(encode(arguments)))[:32]
 }
 
 // texts returns the value as a template prints it: Cert and Key for a certificate, and otherwise one text.
@@ -67,44 +75,74 @@ func keyOf(call string) string {
 
 func (s store) keys() []string { return slices.Sorted(maps.Keys(s)) }
 
+// isSecret says that the value is neither a time nor a pinned field.
+func (v entry) isSecret() bool { return v.Function != "" && generators[v.Function] != clock }
+
+// indexKey holds the entries. A secret value has a key of its own, with its plain text, so that a person can
+// read, set or remove it, and so that it can be recognised and hidden in a diff.
+const indexKey = "generated.json"
+
+var valueKey = regexp.MustCompile(`\.[0-9a-f]{10}(\.crt|\.key)?$`)
+
 func decodeStore(generated Generated) (store, error) {
 	s := store{}
-	for _, key := range slices.Sorted(maps.Keys(generated)) {
-		var v entry
-		if json.Unmarshal(generated[key], &v) != nil || v.Call == "" || v.Value == nil {
-			return nil, errDamaged(key)
+	index, indexed := generated[indexKey]
+	if !indexed && !slices.ContainsFunc(slices.Collect(maps.Keys(generated)), valueKey.MatchString) {
+		return s, nil
+	}
+	if json.Unmarshal(index, &s) != nil || s == nil {
+		return nil, fmt.Errorf("the key %s of the generated values is missing or damaged; restore it, or remove them all to have new ones made", indexKey)
+	}
+	for key, v := range s {
+		if !v.isSecret() {
+			continue
 		}
-		s[key] = v
+		text, exists := generated[key]
+		switch {
+		case generators[v.Function] == certificate:
+			cert, hasCert := generated[key+".crt"]
+			private, hasKey := generated[key+".key"]
+			v.Value, exists = encode(keyPair{string(cert), string(private)}), hasCert && hasKey
+		case v.Function == "randInt":
+			v.Value = bytes.TrimSpace(text)
+		default:
+			v.Value = encode(string(text))
+		}
+		if s[key] = v; !exists {
+			delete(s, key)
+		}
 	}
 	return s, nil
 }
 
-func errDamaged(key string) error {
-	return fmt.Errorf("the generated value %s is damaged; restore it, or remove that key to have a new value made", key)
-}
-
 // encode keeps the values that are not in use, for a part that is switched on again, unless they do not fit.
 func (s store) encode(used map[string]bool) (Generated, error) {
-	generated := Generated{}
-	for key, v := range s {
-		generated[key] = encode(v)
+	for _, keep := range []func(key string) bool{
+		func(string) bool { return true },
+		func(key string) bool { return used[key] || s[key].Fields != nil },
+		func(key string) bool { return used[key] },
+	} {
+		generated, index, size := Generated{}, store{}, 0
+		for key, v := range s {
+			if !keep(key) {
+				continue
+			}
+			if texts := v.texts(); generators[v.Function] == certificate {
+				generated[key+".crt"], generated[key+".key"], v.Value = []byte(texts[0]), []byte(texts[1]), nil
+			} else if v.isSecret() {
+				generated[key], v.Value = []byte(texts[0]), nil
+			}
+			index[key] = v
+		}
+		if len(index) > 0 {
+			generated[indexKey] = encode(index)
+		}
+		for key, value := range generated {
+			size += len(key) + len(value)
+		}
+		if size <= maxGeneratedBytes && len(index) <= maxGeneratedValues {
+			return generated, nil
+		}
 	}
-	if !generated.fits() {
-		maps.DeleteFunc(generated, func(key string, _ []byte) bool { return !used[key] && s[key].Fields == nil })
-	}
-	if !generated.fits() {
-		maps.DeleteFunc(generated, func(key string, _ []byte) bool { return !used[key] })
-	}
-	if !generated.fits() {
-		return nil, errGenerated
-	}
-	return generated, nil
-}
-
-func (g Generated) fits() bool {
-	size := 0
-	for key, value := range g {
-		size += len(key) + len(value)
-	}
-	return size <= maxGeneratedBytes && len(g) <= maxGeneratedValues
+	return nil, errGenerated
 }

@@ -40,10 +40,12 @@ func (s source) documents() (documents []document, _ error) {
 		if strings.HasPrefix(text, "%YAML") { // a directive belongs to the next document
 			continue
 		}
-		data, err := yaml.YAMLToJSON([]byte(text))
-		if err != nil && s.spans == nil { // only a template's first line may be indented more than the rest
-			data, err = yaml.YAMLToJSON([]byte(part[strings.LastIndexByte(part[:len(part)-len(text)], '\n')+1:]))
+		if s.spans != nil {
+			text += "\n" // as Helm does, which shows in a block of text at the end
+		} else {
+			text = part[strings.LastIndexByte(part[:len(part)-len(text)], '\n')+1:] // Helm trims only templates
 		}
+		data, err := yaml.YAMLToJSON([]byte(text))
 		if err != nil {
 			line, why := explainYAML(err, text)
 			return nil, fmt.Errorf("%s: the YAML is broken: %s", s.at(first+line-1), why)
