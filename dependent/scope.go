@@ -23,7 +23,8 @@ func (s *Scope) inner() *pass.Scope { return (*pass.Handle)(s).Scope() }
 
 func scopeOf(s *pass.Scope) *Scope { return (*Scope)(s.Handle()) }
 
-// Context returns the pass's context, with the deadline of the current call.
+// Context returns the pass's context, with the deadline of the current call. If the
+// workflow is traced, it has the span of the dependent.
 func (s *Scope) Context() context.Context { return s.inner().Context() }
 
 // Logger returns the pass's logger, with the dependent's name.

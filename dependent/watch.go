@@ -87,7 +87,7 @@ func (r *Reader[T]) read(target cluster.Target, matchesAny bool) ([]T, error) {
 		return []T{}, nil
 	}
 	var result objects.Result
-	found, err := r.scope.Pass.Objects.Select(r.part, r.optional, &result, target)
+	found, err := r.scope.Pass.Objects.Select(r.scope.BaseContext(), r.part, r.optional, &result, target)
 	if result.Missing {
 		r.scope.Missing()
 	}

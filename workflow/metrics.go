@@ -33,7 +33,7 @@ var (
 		Name: "espalier_dependent_writes_total", Help: "Changes that a dependent made.",
 	}, []string{"workflow", "dependent", "action"})
 	driftRepaired = registry.NewCounterVec(prometheus.CounterOpts{
-		Name: "espalier_drift_repaired_total", Help: "Changes that undid someone else's.",
+		Name: "espalier_drift_repaired_total", Help: "Changes that undid someone else's, and all the writes of a fight.",
 	}, []string{"workflow", "dependent"})
 	rolloutStates = registry.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "espalier_rollout_primaries", Help: "Primaries by the reason of their RolloutPending condition.",
@@ -53,6 +53,7 @@ type meter struct {
 }
 
 func newMeter(workflow string) *meter {
+	unready.add(workflow)
 	return &meter{
 		workflow: workflow, ready: passesTotal.WithLabelValues(workflow, "ready"),
 		waiting: passesTotal.WithLabelValues(workflow, "waiting"), failed: passesTotal.WithLabelValues(workflow, "failed"),
@@ -66,20 +67,22 @@ type gauged struct {
 	graph    *engine.Graph
 	states   []report.State // by its node
 	standing report.Rollout
+	unready  bool
 	dropped  bool
 }
 
-func (m *meter) observe(p *pass.Pass, g *gauged) {
+// observe records a pass, and sums it up. err is the pass's own, about its primary.
+func (m *meter) observe(p *pass.Pass, err error, g *gauged) report.Result {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	result, graph := m.ready, p.Engine.Graph
+	result, passes, graph := report.AllSettled, m.ready, p.Engine.Graph
 	var inputHits, matchHits int
 	for node, o := range p.Engine.Outcomes() {
 		switch {
 		case o.State == report.Failed:
-			result = m.failed
-		case !o.Settled() && result == m.ready:
-			result = m.waiting
+			result, passes = report.SomeFailed, m.failed
+		case !o.Settled() && result == report.AllSettled:
+			result, passes = report.SomeWaiting, m.waiting
 		}
 		if matchHits += o.MatchHits; o.Ran {
 			m.observeRun(declaredName(graph, node), o)
@@ -87,12 +90,13 @@ func (m *meter) observe(p *pass.Pass, g *gauged) {
 			inputHits++
 		}
 	}
-	result.Inc()
+	passes.Inc()
 	m.inputHits.Add(float64(inputHits))
 	m.matchHits.Add(float64(matchHits))
 	if g.dropped {
-		return
+		return result
 	}
+	unready.set(m.workflow, g, err != nil || result != report.AllSettled && !p.Released && !p.Engine.Paused())
 	if g.graph != graph {
 		m.clear(g)
 		g.graph, g.states = graph, make([]report.State, graph.Len())
@@ -107,6 +111,7 @@ func (m *meter) observe(p *pass.Pass, g *gauged) {
 		}
 	}
 	m.stand(g, p.Standing())
+	return result
 }
 
 func declaredName(graph *engine.Graph, node int) string { return graph.At(graph.Declared(node)).Name }
@@ -128,7 +133,7 @@ func (m *meter) observeRun(dependent string, o *report.Outcome) {
 	}
 	for _, c := range o.Changes {
 		dependentChanges.WithLabelValues(m.workflow, dependent, c.Action).Inc()
-		if c.Drift != "" {
+		if c.Drift != "" || c.Contested {
 			driftRepaired.WithLabelValues(m.workflow, dependent).Inc()
 		}
 	}
@@ -149,6 +154,7 @@ func (m *meter) drop(g *gauged) {
 	defer g.mu.Unlock()
 	m.clear(g)
 	m.stand(g, "")
+	unready.set(m.workflow, g, false)
 	g.dropped = true
 }
 

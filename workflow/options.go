@@ -3,6 +3,7 @@ package workflow
 import (
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
@@ -139,6 +140,7 @@ type setup struct {
 	rollout  any // RolloutOptions of some primary type, or nil
 	reapply  time.Duration
 	clock    clock.PassiveClock
+	traces   trace.TracerProvider
 	watches  []func(cache.Cache) source.Source
 }
 
@@ -167,6 +169,17 @@ func ReapplyEvery(d time.Duration) SetupOption {
 // Clock sets the clock for backoff, polls and conditions, for tests.
 func Clock(c clock.PassiveClock) SetupOption {
 	return func(s *setup) { s.clock = c }
+}
+
+// Tracing sends OpenTelemetry spans to the provider: one for each pass that does work, and within it
+// one for each dependent that runs and for each request. The Context of a function's scope has the
+// span of its dependent.
+//
+// A pass does work if it sends a request, if a dependent changes something or fails, or if a function
+// uses its span. Any other makes no span, even if it calls every function, as at an interval.
+// Without this option, or with nil, nothing is traced: the global provider is not used.
+func Tracing(provider trace.TracerProvider) SetupOption {
+	return func(s *setup) { s.traces = provider }
 }
 
 // Watches adds a watch of the author's own, on the manager's cache. The passes

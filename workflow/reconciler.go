@@ -22,6 +22,7 @@ import (
 	"github.com/espalier/espalier/internal/pass"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/tracing"
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
@@ -42,7 +43,7 @@ var errNameless = errors.New("a pass needs a primary with a name")
 // pass reads through c, and no Events are sent. c may be a fake client. It should
 // not read from a cache; with a manager, use [Workflow.ForManager].
 func (w *Workflow[P]) ForClient(c client.Client, options ...SetupOption) (*Reconciler[P], error) {
-	return w.through(cluster.Through(c, cluster.Direct), options)
+	return w.through(cluster.Through(w.tracer(options).Client(c), cluster.Direct), options)
 }
 
 func (w *Workflow[P]) through(c cluster.Cluster, options []SetupOption) (*Reconciler[P], error) {
@@ -63,7 +64,7 @@ func (w *Workflow[P]) ForManager(mgr manager.Manager, options ...SetupOption) (*
 	r := &Reconciler[P]{w: w, primaries: mgr.GetCache()}
 	r.source = &wakeSource[P]{r: r, cache: mgr.GetCache(), logger: mgr.GetLogger().WithValues("controller", w.name)}
 	var err error
-	if r.source.cluster, err = cluster.NewWatcher(mgr, r.source.wakeSlot); err != nil {
+	if r.source.cluster, err = cluster.NewWatcher(w.tracer(options).Cluster(mgr), r.source.wakeSlot); err != nil {
 		return nil, w.named(err)
 	}
 	s, err := r.init(r.source.cluster, r.source.wake, mgr.GetEventRecorder(w.name), options)
@@ -74,6 +75,10 @@ func (w *Workflow[P]) ForManager(mgr manager.Manager, options ...SetupOption) (*
 		r.source.own = append(r.source.own, watch(mgr.GetCache()))
 	}
 	return r, nil
+}
+
+func (w *Workflow[P]) tracer(options []SetupOption) *tracing.Tracer {
+	return tracing.New(setupOf(options).traces, w.name)
 }
 
 func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), recorder events.EventRecorder, options []SetupOption) (s setup, err error) {
@@ -113,7 +118,7 @@ func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), rec
 			return s, err
 		}
 	}
-	r.meter = newMeter(r.w.name)
+	r.meter, r.runner.Tracer = newMeter(r.w.name), tracing.New(s.traces, r.w.name)
 	r.dropped = func(t *tracked) { r.meter.drop(&t.gauged) }
 	return s, nil
 }
@@ -172,7 +177,7 @@ func (r *Reconciler[P]) Run(ctx context.Context, primary P) (Result, error) {
 // [Reconciler.Run] without a manager needs to.
 func (r *Reconciler[P]) Forget(primary client.ObjectKey) { r.forget(primary, nil) }
 
-func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.Pass, reconcile.Result, error) {
+func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (_ *pass.Pass, _ reconcile.Result, failure error) {
 	key := client.ObjectKeyFromObject(primary)
 	if !r.w.Selects(primary) && !r.finishes(primary) {
 		r.forget(key, nil)
@@ -196,14 +201,16 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (*pass.
 	defer debug.Info("Pass ends")
 	tick := r.advanceTick(t, primary)
 	p, err := r.runner.Run(ctx, &t.memory, primary, cached)
+	var result report.Result
 	if p != nil {
 		defer p.Engine.End()
+		defer func() { p.EndTrace(result, failure) }()
 	}
 	if p == nil || ctx.Err() != nil {
 		return p, reconcile.Result{}, err
 	}
 	err = errors.Join(err, p.Report(r.w.statusHook()))
-	r.meter.observe(p, &t.gauged)
+	result = r.meter.observe(p, err, &t.gauged)
 	if p.Primary.Outdated() {
 		return p, reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 	} else if err != nil {

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/tracing"
 	"github.com/espalier/espalier/internal/walk"
 )
 
@@ -24,6 +25,7 @@ type guard struct {
 	broken    error         // fails the current call, whatever it returns
 	abandoned bool          // a call of this run has been given up
 	stuck     chan struct{} // open while that call, or one of an earlier run, is still running
+	span      *tracing.Span // nil unless the pass is traced
 }
 
 // deadline ends a call. Its context is made on demand, since most functions ask for none.
@@ -224,16 +226,16 @@ func (r *Run) resume(outer *deadline, since time.Time) {
 	}
 }
 
-// Context returns the context of the function being called, or else the pass's.
+// Context returns the context of the function being called, or else the run's.
 func (r *Run) Context() context.Context {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	d := r.deadline
 	if d == nil {
-		return r.pass.ctx
+		return r.base()
 	}
 	if d.ctx == nil {
-		if d.ctx, d.cancel = context.WithDeadline(r.pass.ctx, d.at); r.pass.audit != nil {
+		if d.ctx, d.cancel = context.WithDeadline(r.base(), d.at); r.pass.audit != nil {
 			d.ctx = context.WithValue(d.ctx, callerKey{}, r.Name)
 		}
 	}

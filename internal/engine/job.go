@@ -146,6 +146,10 @@ func (j *job) execute(method Method) {
 	j.Ran = true
 	j.memo = &memo{mode: j.mode, primary: j.pass.input.Fingerprint, prune: r.last.prune}
 
+	if j.pass.input.Trace.On() {
+		r.beginSpan()
+		defer r.span.End(&j.Outcome)
+	}
 	began := time.Now()
 	err := r.recovering(method)
 	j.Took = time.Since(began)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/tracing"
 )
 
 // Engine is what the passes of all primaries share.
@@ -71,6 +72,8 @@ type Input struct {
 	// Turn names an item that may change whatever the others do, as in "Pools[hot]".
 	Turn string
 	Slot Slot
+	// Trace may be nil.
+	Trace *tracing.Pass
 }
 
 // Pass is one run of a graph for one primary. After Begin, Expand and Decide come either Converge

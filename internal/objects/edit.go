@@ -42,7 +42,7 @@ func (w *work) send(key client.ObjectKey, write func(context.Context) (client.Ob
 	if err := w.primary.Stopped(); err != nil {
 		return err
 	}
-	return w.store.Write(w.pass.ctx, w.pass.slot(w.Part), key, write)
+	return w.store.Write(w.Context, w.pass.slot(w.Part), key, write)
 }
 
 // persist calls try again for each newer version of obj that it reads. It returns nil once obj has gone.
@@ -66,7 +66,7 @@ func (w *work) persist(obj client.Object, try func(client.Object) error) error {
 // readAgain replaces what the work knows of an object with a live read. Unless
 // that fails it returns errAgain.
 func (w *work) readAgain(key client.ObjectKey) error {
-	live, err := w.store.Read(w.pass.ctx, key)
+	live, err := w.store.Read(w.Context, key)
 	if err != nil {
 		return err
 	}

@@ -132,6 +132,12 @@ func (f *fight) wait() error {
 	return report.WaitForEvent("%s, again and again; backing off", f.cause)
 }
 
+// contested reports whether the last write of an object was a round of a fight that has been warned of.
+func (w *work) contested(key client.ObjectKey) bool {
+	f := w.item(key).fight
+	return f != nil && f.warned
+}
+
 // count notes a write. It returns the drift to report, which a fight's rounds are not.
 func (w *work) count(key client.ObjectKey, why cause) (drift string) {
 	it, now := w.item(key), w.pass.now()

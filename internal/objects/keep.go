@@ -160,7 +160,7 @@ func (w *work) firstOther(crd client.Object) (string, error) {
 	for next := ""; ; {
 		page := &unstructured.UnstructuredList{}
 		page.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-		if err := w.pass.Cluster.Live().List(w.pass.ctx, page, client.Limit(100), client.Continue(next)); err != nil {
+		if err := w.pass.Cluster.Live().List(w.Context, page, client.Limit(100), client.Continue(next)); err != nil {
 			return "", err
 		}
 		for i := range page.Items {

@@ -91,7 +91,7 @@ func (w *work) mayCreate(key client.ObjectKey) error {
 	if err := w.loadHistory(); err != nil || !w.onRecord(key) {
 		return err
 	}
-	if live, err := w.store.Read(w.pass.ctx, key); err != nil {
+	if live, err := w.store.Read(w.Context, key); err != nil {
 		return err
 	} else if live != nil {
 		return w.readAgain(key)

@@ -28,7 +28,7 @@ func (w *work) prove(obj client.Object) (client.Object, stamp.Ownership, stamp.R
 	if ownership != stamp.Unproven {
 		return obj, ownership, record, nil
 	}
-	whole, err := w.store.Whole(w.pass.ctx, obj)
+	whole, err := w.store.Whole(w.Context, obj)
 	if whole == nil {
 		return nil, stamp.Unclaimed, record, err
 	}
@@ -186,7 +186,7 @@ func (w *work) ownerGone(adopts bool, gvk schema.GroupVersionKind, key client.Ob
 	}
 	owner := &metav1.PartialObjectMetadata{}
 	owner.SetGroupVersionKind(mapping.GroupVersionKind)
-	if err = w.pass.Cluster.Live().Get(w.pass.ctx, key, owner); err != nil {
+	if err = w.pass.Cluster.Live().Get(w.Context, key, owner); err != nil {
 		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
 	}
 	return uid != "" && owner.UID != uid, nil

@@ -116,7 +116,7 @@ func (w *work) askTargets() ([]want, error) {
 		}
 	}
 	w.want(keys, true)
-	found, err := w.pass.Select(w.Part, w.Optional, w.result, targets...)
+	found, err := w.pass.Select(w.Context, w.Part, w.Optional, w.result, targets...)
 	for _, obj := range found {
 		i, _ := slices.BinarySearchFunc(keys, client.ObjectKeyFromObject(obj), kinds.CompareKeys)
 		wants[i].found = obj
@@ -187,7 +187,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		w.result.MatchHits++
 		return nil, nil
 	case len(t.found.GetManagedFields()) == 0:
-		if t.found, err = w.store.Whole(w.pass.ctx, t.found); t.found == nil {
+		if t.found, err = w.store.Whole(w.Context, t.found); t.found == nil {
 			return nil, err
 		}
 	}
@@ -225,7 +225,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	}
 	// Another replica may have withdrawn the fields, or a restore undone them, together with their record.
 	putsBack := recorded && (!p.Written() || p.Outgrown())
-	first, err := p.Try(w.pass.ctx, t.desired)
+	first, err := p.Try(w.Context, t.desired)
 	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
 		return nil, terminating(t.found)
 	} else if err != nil {
@@ -334,7 +334,7 @@ func (w *work) inspectTargets() error {
 	}
 	targets := []client.Object{}
 	for name := range state.Targets {
-		if obj, err := w.store.Get(w.pass.ctx, storedKey(name), true); err != nil {
+		if obj, err := w.store.Get(w.Context, storedKey(name), true); err != nil {
 			return err
 		} else if obj != nil {
 			targets = append(targets, obj)

@@ -24,7 +24,7 @@ import (
 // readiness judges an object, by the author's function if there is one.
 func (w *work) readiness(obj client.Object) error {
 	if w.Ready == nil || obj.GetDeletionTimestamp() != nil {
-		return w.hide(DefaultReadiness(w.pass.ctx, w.store, obj))
+		return w.hide(DefaultReadiness(w.Context, w.store, obj))
 	}
 	return w.Ready(w.withKind(obj)[0])
 }

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -39,12 +40,12 @@ func (b *beyond) secretsRead() (secrets []client.Object) {
 }
 
 // Read returns objects of any kind, whose events wake the dependent from now on. first is true of the first call in a run.
-func (p *Pass) Read(dependent string, first bool, gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
+func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
 	if first {
 		p.turnReads(dependent)
 	}
 	store := p.late.get(lateKey{gvk: gvk})
-	err := store.Sync(p.ctx, p.primary.Owner.Primary)
+	err := store.Sync(ctx, p.primary.Owner.Primary)
 	if errors.Is(err, cluster.ErrNotServed) {
 		return nil, nil
 	} else if err != nil {
@@ -59,7 +60,7 @@ func (p *Pass) Read(dependent string, first bool, gvk schema.GroupVersionKind, k
 	if count > maxReads {
 		return nil, errors.New("it reads too many objects one by one; list them")
 	}
-	found, err := store.Select(p.ctx, cluster.Slot{Primary: p.primary.Owner.Primary.Key(), Dependent: dependent}, targets...)
+	found, err := store.Select(ctx, cluster.Slot{Primary: p.primary.Owner.Primary.Key(), Dependent: dependent}, targets...)
 	if err != nil && !errors.Is(err, cluster.ErrNotServed) {
 		p.withBeyond(func(b *beyond) { delete(b.reads[dependent].now, read{gvk, key}) }) // or it would fail the others too
 		return nil, unavailable(err, nil, &Result{})

@@ -25,7 +25,7 @@ func (w *work) removeAll() error {
 	for _, key := range w.memory.keys {
 		// It may have left a narrowed cache, with its label.
 		if w.primary.Deleting && w.ownAt(key) == nil && w.item(key).uid != 0 {
-			live, err := w.store.Read(w.pass.ctx, key)
+			live, err := w.store.Read(w.Context, key)
 			if err != nil {
 				return w.about(key, err)
 			}

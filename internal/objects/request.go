@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ const MaxObjects = 10_000
 
 // Request is all that work on one part goes by. Its functions call the author's, and have been guarded.
 type Request struct {
+	// Context is for the requests. It is the pass's, with the span of the node.
+	Context context.Context
 	// Part is [AllKinds] for all the objects of a mixed Node.
 	Part, Node int
 	Policy
@@ -209,7 +212,8 @@ func (w *work) about(key client.ObjectKey, err error) error {
 func (w *work) hide(err error) error { return report.Hidden(err, w.pass.Hide) }
 
 func (w *work) did(action string, key client.ObjectKey, drift string) {
-	w.result.Changes = append(w.result.Changes, report.Change{Action: action, Subject: report.Subject{Kind: w.store.GVK(), Key: key}, Drift: drift})
+	subject := report.Subject{Kind: w.store.GVK(), Key: key}
+	w.result.Changes = append(w.result.Changes, report.Change{Action: action, Subject: subject, Drift: drift, Contested: action != report.Deleted && w.contested(key)})
 }
 
 func (w *work) warn(reason, message string) {

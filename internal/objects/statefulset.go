@@ -181,7 +181,7 @@ func (w *work) podsOf(set *appsv1.StatefulSet) ([]corev1.Pod, error) {
 	}
 	found, pods := &unstructured.UnstructuredList{}, &corev1.PodList{} // the scheme may lack pods
 	found.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	if err := w.pass.Cluster.Live().List(w.pass.ctx, found, client.InNamespace(set.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+	if err := w.pass.Cluster.Live().List(w.Context, found, client.InNamespace(set.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, fmt.Errorf("listing its pods: %w", err)
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(found.UnstructuredContent(), pods); err != nil {

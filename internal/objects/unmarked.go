@@ -31,7 +31,7 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 			targets = append(targets, cluster.Target{Namespace: key.Namespace, Name: key.Name})
 		}
 	}
-	found, err := w.pass.Select(w.Part, w.Optional, w.result, targets...)
+	found, err := w.pass.Select(w.Context, w.Part, w.Optional, w.result, targets...)
 	errs := []error{err}
 	for _, obj := range found {
 		key := client.ObjectKeyFromObject(obj)
@@ -72,7 +72,7 @@ func (w *work) withEarlier(objects []client.Object) ([]client.Object, error) {
 
 // readEarlier returns the object at key if the part would take it over, and otherwise nil.
 func (w *work) readEarlier(key client.ObjectKey) (client.Object, error) {
-	obj, err := w.store.Read(w.pass.ctx, key)
+	obj, err := w.store.Read(w.Context, key)
 	if obj == nil {
 		return nil, w.about(key, err)
 	}
@@ -93,6 +93,6 @@ func (w *work) mayTakeOver() bool {
 		return false // the primary cannot be its controller
 	}
 	unlabelled, _ := labels.Parse("!" + stamp.WorkflowLabel) // it is well formed
-	others, err := w.store.Select(w.pass.ctx, w.pass.slot(w.Part), cluster.Target{Namespace: home, Selector: unlabelled})
+	others, err := w.store.Select(w.Context, w.pass.slot(w.Part), cluster.Target{Namespace: home, Selector: unlabelled})
 	return err != nil || slices.ContainsFunc(others, w.owner.Controls)
 }

@@ -1,6 +1,8 @@
 package objects
 
 import (
+	"context"
+
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/cluster"
@@ -13,8 +15,8 @@ func (p *Pass) Open(part int, optional func() (bool, error), result *Result) (cl
 }
 
 // Select returns objects that a part only watches. Their events wake its node from now on.
-func (p *Pass) Select(part int, optional func() (bool, error), result *Result, targets ...cluster.Target) ([]client.Object, error) {
-	objects, err := p.stores[p.parts[part].store].Select(p.ctx, p.slot(part), targets...)
+func (p *Pass) Select(ctx context.Context, part int, optional func() (bool, error), result *Result, targets ...cluster.Target) ([]client.Object, error) {
+	objects, err := p.stores[p.parts[part].store].Select(ctx, p.slot(part), targets...)
 	if err == nil {
 		p.noteWatched(part, objects)
 	}

@@ -73,7 +73,7 @@ func (w *work) withdraw(key client.ObjectKey, target stamp.Target, fields *field
 	for range attempts {
 		live := &unstructured.Unstructured{}
 		live.SetGroupVersionKind(w.store.GVK())
-		if err := w.pass.Cluster.Live().Get(w.pass.ctx, key, live); apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
+		if err := w.pass.Cluster.Live().Get(w.Context, key, live); apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
 			return nil
 		} else if err != nil {
 			return err

@@ -113,7 +113,7 @@ func (w *work) find(key client.ObjectKey) (client.Object, error) {
 		delete(w.read, key)
 		return live, nil
 	}
-	return w.store.Get(w.pass.ctx, key, w.item(key).foreign)
+	return w.store.Get(w.Context, key, w.item(key).foreign)
 }
 
 // settle notes that live is what w wants.

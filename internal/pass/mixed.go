@@ -111,7 +111,7 @@ func (s *Scope) ReadAny(gvk schema.GroupVersionKind, key client.ObjectKey) ([]cl
 	s.reading = true
 	s.Unwatched()
 	unlock()
-	return s.Pass.Objects.Read(s.Name, first, gvk, key)
+	return s.Pass.Objects.Read(s.BaseContext(), s.Name, first, gvk, key)
 }
 
 // Server asks again for a dependent that is new or whose inputs have changed, since an ancestor may have added an API.

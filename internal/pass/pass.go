@@ -20,6 +20,7 @@ import (
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
+	"github.com/espalier/espalier/internal/tracing"
 )
 
 // Memory is what one pass over a primary leaves for the next. Losing it costs time,
@@ -51,6 +52,7 @@ type Pass struct {
 	// Sent has the author's Events that Report has sent.
 	Sent []report.Event
 
+	trace   tracing.Pass
 	runner  *Runner
 	ctx     context.Context
 	memory  *Memory
@@ -62,9 +64,12 @@ type Pass struct {
 // Run runs a pass. cached is true if the primary comes untouched from a cache. It fails only if
 // ctx ends or the primary cannot be handled; the failures of dependents are in their outcomes.
 func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached bool) (*Pass, error) {
-	p := &Pass{runner: r, ctx: ctx, memory: m}
+	p := &Pass{runner: r, memory: m}
+	ctx = p.trace.Begin(ctx, r.Tracer, given)
+	p.ctx = ctx
 	session := &p.Primary
 	if err := r.Primaries.Open(ctx, session, &m.Primary, given, cached); err != nil {
+		p.trace.End("", err)
 		return nil, err
 	}
 	session.Show(session.First())
@@ -74,7 +79,7 @@ func (r *Runner) Run(ctx context.Context, m *Memory, given client.Object, cached
 	r.Engine.Begin(ctx, &p.Engine, r.graph.Graph, &m.Engine, (*world)(p), engine.Input{
 		Primary: session.View, Fingerprint: session.Fingerprint, State: session.StateHash(session.First()),
 		Paused: session.Paused(), Unordered: session.Cluster.Mode() == cluster.Offline, Slot: p.openRollout(),
-		Turn: content.Annotation(session.View, stamp.TurnAnnotation),
+		Turn: content.Annotation(session.View, stamp.TurnAnnotation), Trace: &p.trace,
 	})
 
 	var err error

@@ -88,6 +88,13 @@ func (p *Pass) runHook(node int, hook Hook) client.Object {
 	return p.Primary.Latest()
 }
 
+// EndTrace ends the span of the pass, if it has one. result is empty if the pass was cut short.
+func (p *Pass) EndTrace(result report.Result, err error) {
+	if p.trace.On() {
+		p.trace.End(result, report.Hidden(err, p.Objects.Hide))
+	}
+}
+
 // Summary returns what there is to say of the pass.
 func (p *Pass) Summary() *report.Pass {
 	summary := &report.Pass{Generation: p.Primary.View.GetGeneration(), Deleting: p.Primary.Deleting, Paused: p.Engine.Paused()}

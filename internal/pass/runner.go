@@ -12,6 +12,7 @@ import (
 	"github.com/espalier/espalier/internal/objects"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
+	"github.com/espalier/espalier/internal/tracing"
 )
 
 // Graph is a workflow's declaration, which any number of runners may share.
@@ -52,6 +53,8 @@ type Runner struct {
 	Announcer report.Announcer
 	// Rollout is nil if there is none.
 	Rollout *Rollout
+	// Tracer is nil if there is none.
+	Tracer *tracing.Tracer
 	// AsReported makes a dry run hold back the changes of a primary whose status says that they wait for a slot.
 	AsReported bool
 

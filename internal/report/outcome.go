@@ -98,8 +98,9 @@ func (s Subject) String() string {
 type Change struct {
 	Action string
 	Subject
-	Drift    string // what someone else had done, if the change undid it
-	Recreate bool   // a deletion makes way for a replacement
+	Drift     string // what someone else had done, if the change undid it
+	Recreate  bool   // a deletion makes way for a replacement
+	Contested bool   // it is a round of a fight, which has no Drift
 }
 
 func (c Change) String() string { return c.Action + " " + c.Subject.String() }
@@ -121,6 +122,16 @@ type Event struct{ Dependent, Type, Reason, Note string }
 
 // LeftBehind is the reason of a Warning about something that stays and may not be meant to.
 const LeftBehind = "LeftBehind"
+
+// Result sums up the outcomes of a pass, for metrics and traces.
+type Result string
+
+// The results of a pass.
+const (
+	AllSettled  Result = "ready"
+	SomeWaiting Result = "waiting"
+	SomeFailed  Result = "failed"
+)
 
 // Pass is all that there is to say of one pass.
 type Pass struct {
