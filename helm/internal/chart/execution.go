@@ -50,6 +50,13 @@ type span struct {
 	literal  bool
 }
 
+func (j *job) newExecution(ctx context.Context, s store) *execution {
+	return &execution{
+		job: j, ctx: ctx, deadline: time.Now().Add(j.chart.timeLimit), spans: map[string][]span{},
+		store: s, used: map[string]bool{}, lost: map[string]bool{}, hashed: map[string]string{},
+	}
+}
+
 func (e *execution) funcs() template.FuncMap {
 	funcs := boundedFuncs()
 	maps.Copy(funcs, template.FuncMap{
@@ -138,14 +145,10 @@ func templateLine(spans []span, line int) int {
 }
 
 func (e *execution) inTime() error {
-	if err := e.ctx.Err(); err != nil {
-		e.failure = err
-		return err
+	if e.failure = e.ctx.Err(); e.failure == nil && time.Now().After(e.deadline) {
+		e.failure = tooSlow(e.chart.timeLimit)
 	}
-	if time.Now().After(e.deadline) {
-		return fmt.Errorf("the render takes longer than the limit of %v", e.chart.timeLimit)
-	}
-	return nil
+	return e.failure
 }
 
 // untimed runs slow work that is not the templates' own.
@@ -191,6 +194,9 @@ func (e *execution) step(label string, loops int, callee string) string {
 
 // enter precedes an include, and passes on the name of its template.
 func (e *execution) enter(label string, loops int, hashed bool, name string) (string, error) {
+	if len(e.frames) > maxNesting {
+		return "", fmt.Errorf("templates are nested more than %d deep; does one include itself?", maxNesting)
+	}
 	f := &frame{name: name, hashed: hashed}
 	if strings.HasPrefix(name, e.chart.Name+"/") && strings.Contains(name, "/templates/") {
 		f.name, f.root = withinChart(name), !isPartial(name)
@@ -202,10 +208,6 @@ func (e *execution) enter(label string, loops int, hashed bool, name string) (st
 
 // enterText precedes a tpl, and rewrites its text.
 func (e *execution) enterText(label string, loops int, hashed bool, text string) (string, error) {
-	const maxFrames = 1000 // Helm limits only the recursion of include, and a full stack would end the process
-	if len(e.frames) > maxFrames {
-		return "", fmt.Errorf("templates are nested more than %d deep; does a value pass itself to tpl?", maxFrames)
-	}
 	if strings.Contains(text, "{{") {
 		var err error
 		if text, err = rewrite("tpl", text, false); err != nil {

@@ -80,31 +80,23 @@ func extract(markers []marker, first, second, live string) map[marker]string {
 
 // match does that for the one candidate that has the same text around the markers.
 func match(markers []marker, first, second string, candidates []string) map[marker]string {
-	var shown []marker
-	var literals []string
-	start := 0
-	for first != "" || second != "" {
-		rest, other := first[start:], second[min(start, len(second)):]
-		i := slices.IndexFunc(markers, func(m marker) bool { return strings.HasPrefix(rest, m.first) && strings.HasPrefix(other, m.second) })
-		switch {
-		case i >= 0:
-			shown, literals = append(shown, markers[i]), append(literals, first[:start])
-			first, second, start = rest[len(markers[i].first):], other[len(markers[i].second):], 0
-			continue
-		case rest == "" && other == "":
-		case rest == "" || other == "" || rest[0] != other[0]: // a value in a form that cannot be read back
-			return nil
-		default:
-			start++
-			continue
-		}
-		break
-	}
+	shown, literals := split(markers, first, second)
 	if shown == nil {
 		return nil
 	}
-	if len(shown) == 1 && literals[0] == "" && first == "" && len(candidates) == 1 && candidates[0] != "" {
-		return map[marker]string{shown[0]: candidates[0]} // which need not be UTF-8
+	withTwins := func(texts []string) map[marker]string { // such as a key, and the Key of its certificate
+		found := map[marker]string{}
+		for i, text := range texts {
+			for _, m := range markers {
+				if m.form == shown[i].form && m.first == shown[i].first && m.second == shown[i].second && (m == shown[i] || len(m.first) > 64) {
+					found[m] = text
+				}
+			}
+		}
+		return found
+	}
+	if len(shown) == 1 && literals[0]+literals[1] == "" && len(candidates) == 1 && candidates[0] != "" {
+		return withTwins(candidates) // which need not be UTF-8
 	}
 	// The length tells two values apart where nothing stands between them. But a person may have set another.
 	for _, sameLength := range []bool{true, false} {
@@ -116,18 +108,33 @@ func match(markers []marker, first, second string, candidates []string) map[mark
 			}
 			expression += regexp.QuoteMeta(literals[i]) + capture
 		}
-		pattern, err := regexp.Compile(expression + regexp.QuoteMeta(first) + `$`)
+		pattern, err := regexp.Compile(expression + regexp.QuoteMeta(literals[len(shown)]) + `$`)
 		if err != nil { // not UTF-8
 			return nil
 		}
 		matching := slices.DeleteFunc(slices.Clone(candidates), func(text string) bool { return !pattern.MatchString(text) })
 		if len(matching) == 1 {
-			found := map[marker]string{}
-			for i, text := range pattern.FindStringSubmatch(matching[0])[1:] {
-				found[shown[i]] = text
-			}
-			return found
+			return withTwins(pattern.FindStringSubmatch(matching[0])[1:])
 		}
 	}
 	return nil
+}
+
+// split returns the markers in two texts, and the literal text before, between and after them. It returns
+// nothing if the texts differ elsewhere too: that is a value in a form that cannot be read back.
+func split(markers []marker, first, second string) (shown []marker, literals []string) {
+	for at := 0; at < len(first) || at < len(second); {
+		rest, other := first[at:], second[at:]
+		i := slices.IndexFunc(markers, func(m marker) bool { return strings.HasPrefix(rest, m.first) && strings.HasPrefix(other, m.second) })
+		switch {
+		case i >= 0:
+			shown, literals = append(shown, markers[i]), append(literals, first[:at])
+			first, second, at = rest[len(markers[i].first):], other[len(markers[i].second):], 0
+		case rest == "" || other == "" || rest[0] != other[0]:
+			return nil, nil
+		default:
+			at++
+		}
+	}
+	return shown, append(literals, first)
 }

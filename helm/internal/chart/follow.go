@@ -1,7 +1,6 @@
 package chart
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -9,8 +8,11 @@ import (
 // The name of a call changes if a new version of the chart moves it to another file, variable or define.
 // The field that it fills is the same then, so values follow their fields.
 
-// locate returns the stored value in each field that shows exactly one.
-func (e *execution) locate(out *Output) map[string]string {
+// A place is a field, for the values of one function.
+type place struct{ field, function string }
+
+// locate returns the key of the stored value in each place that shows exactly one.
+func (e *execution) locate(out *Output) map[place]string {
 	const distinctive = 8 // a shorter text may be part of another by chance
 	texts := map[string][]string{}
 	for key, v := range e.store {
@@ -18,20 +20,29 @@ func (e *execution) locate(out *Output) map[string]string {
 			texts[key] = slices.DeleteFunc(v.texts(), func(text string) bool { return len(text) < distinctive })
 		}
 	}
-	located := map[string]string{}
+	for key, v := range e.store {
+		for other, pair := range texts {
+			if v.Function == "genPrivateKey" && len(pair) == 2 && generators[e.store[other].Function] == certificate && pair[1] == v.texts()[0] {
+				texts[key] = append(texts[key], pair[0]) // a key that is never printed moves with its certificate
+			}
+		}
+	}
+	located := map[place]string{}
 	for _, object := range out.all() {
 		if len(texts) == 0 || object.GetKind() == "CustomResourceDefinition" {
 			continue
 		}
 		for path, field := range fieldsOf(object.Unstructured) {
-			var shown []string
+			shown := map[string][]string{}
 			for key, texts := range texts {
 				if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(field, text) }) {
-					shown = append(shown, key)
+					shown[e.store[key].Function] = append(shown[e.store[key].Function], key)
 				}
 			}
-			if len(shown) == 1 {
-				located[e.idOf(object.Unstructured)+" "+path] = shown[0]
+			for function, keys := range shown {
+				if len(keys) == 1 {
+					located[place{e.idOf(object.Unstructured) + " " + path, function}] = keys[0]
+				}
 			}
 		}
 	}
@@ -40,14 +51,14 @@ func (e *execution) locate(out *Output) map[string]string {
 
 // follow gives each call the value that its field had before, if that was another call's, and reports
 // whether any moved.
-func (e *execution) follow(before store, located map[string]string) (moved bool) {
+func (e *execution) follow(before store, located map[place]string) (moved bool) {
 	stays := func(key string) bool {
-		return slices.ContainsFunc(before[key].Fields, func(field string) bool { return located[field] == key })
+		return slices.ContainsFunc(before[key].Fields, func(field string) bool { return located[place{field, before[key].Function}] == key })
 	}
 	taken := map[string]string{} // the earlier key, by the key that now has its value
 	for _, earlier := range before.keys() {
 		for _, field := range before[earlier].Fields {
-			if key := located[field]; e.used[key] && !stays(key) && taken[key] == "" && e.store[key].Function == before[earlier].Function {
+			if key := located[place{field, before[earlier].Function}]; e.used[key] && !stays(key) && taken[key] == "" {
 				taken[key] = earlier
 			}
 		}
@@ -66,20 +77,20 @@ func (e *execution) follow(before store, located map[string]string) (moved bool)
 }
 
 // noteFields records where each value shows. One that shows nowhere keeps the fields that no other has taken.
-func (s store) noteFields(located map[string]string) {
+func (s store) noteFields(located map[place]string) {
 	fields := map[string][]string{}
-	for _, field := range slices.Sorted(maps.Keys(located)) {
-		fields[located[field]] = append(fields[located[field]], field)
+	for place, key := range located {
+		fields[key] = append(fields[key], place.field)
 	}
 	for key, v := range s {
 		if fields[key] == nil {
 			for _, field := range v.Fields {
-				if located[field] == "" {
+				if located[place{field, v.Function}] == "" {
 					fields[key] = append(fields[key], field)
 				}
 			}
 		}
-		v.Fields = fields[key]
+		v.Fields = slices.Sorted(slices.Values(fields[key]))
 		s[key] = v
 	}
 }

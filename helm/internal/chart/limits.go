@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"strings"
@@ -17,6 +18,7 @@ const (
 	maxOutputBytes  = 16 << 20           // also of one string
 	maxWrittenBytes = 4 * maxOutputBytes // text counts again in each template that includes it
 	maxListItems    = 1 << 20
+	maxNesting      = 100              // of include and tpl. Helm does not limit tpl, and a full stack would end the process
 	maxRenderTime   = 10 * time.Second // without the time for lookups and for making keys
 
 	maxGeneratedValues = 1000
@@ -28,6 +30,15 @@ var (
 	errListSize   = fmt.Errorf("a list is longer than the limit of %d items", maxListItems)
 	errGenerated  = fmt.Errorf("the generated values exceed the limit of %d values or %d KiB", maxGeneratedValues, maxGeneratedBytes>>10)
 )
+
+// tooSlow is a context.DeadlineExceeded, since on a busy machine it may pass.
+type tooSlow time.Duration
+
+func (limit tooSlow) Error() string {
+	return fmt.Sprintf("the render takes longer than the limit of %v", time.Duration(limit))
+}
+
+func (tooSlow) Unwrap() error { return context.DeadlineExceeded }
 
 // checkSize passes on a value that is not printed, so that a loop cannot double it without end.
 func checkSize(v reflect.Value) (reflect.Value, error) {

@@ -89,10 +89,7 @@ func (j *job) settle(ctx context.Context, stored store) (*execution, *Output, er
 	const maxExecutions = 8
 	current, followed := maps.Clone(stored), false
 	for n := 1; ; n++ {
-		e := &execution{
-			job: j, ctx: ctx, deadline: time.Now().Add(j.chart.timeLimit), spans: map[string][]span{},
-			store: current, used: map[string]bool{}, lost: map[string]bool{}, hashed: map[string]string{},
-		}
+		e := j.newExecution(ctx, current)
 		out, err := e.run()
 		if len(e.lost) > 0 && n < maxExecutions { // the templates were given an empty certificate, and may have failed on it
 			maps.DeleteFunc(current, func(key string, _ entry) bool { return e.lost[key] })
