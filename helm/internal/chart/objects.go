@@ -99,14 +99,28 @@ func (e *execution) collect(chart *helmchart.Chart, rendered map[string]string) 
 			object.CRD = i < crds
 			id := e.idOf(object.Unstructured)
 			hook, isHook := hookOf(object.Object)
-			switch first, repeated := seen[id]; {
-			case isHook && hook.Events == nil:
-			case isHook: // it may have the name of another, for another event
+			if object.CRD && reflect.DeepEqual(seen[id].Unstructured, object.Unstructured) {
+				continue // each alias of a subchart brings its CRDs
+			}
+			ids := []string{id}
+			if isHook { // it may have the name of another, for another event
+				ids = nil
+				for _, event := range hook.Events {
+					if event != "test" { // it is never run
+						ids = append(ids, id+" "+event)
+					}
+				}
+			}
+			for _, id := range ids {
+				if first, repeated := seen[id]; repeated && first != object {
+					return nil, fmt.Errorf("%s: %s %s is repeated; it is also at %s", object.at, object.GetKind(), object.GetName(), first.at)
+				}
+				seen[id] = object
+			}
+			if !isHook {
+				out.Objects = append(out.Objects, object.Object)
+			} else if hook.Events != nil {
 				out.Hooks = append(out.Hooks, hook)
-			case !repeated:
-				out.Objects, seen[id] = append(out.Objects, object.Object), object
-			case !object.CRD || !reflect.DeepEqual(first.Unstructured, object.Unstructured): // each alias of a subchart brings its CRDs
-				return nil, fmt.Errorf("%s: %s %s is repeated; it is also at %s", object.at, object.GetKind(), object.GetName(), first.at)
 			}
 		}
 	}

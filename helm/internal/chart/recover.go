@@ -214,9 +214,10 @@ func (r *recovery) recovered() (store, error) {
 func (r *recovery) checkNew(ctx context.Context, key string, recovered store, e *execution, out *Output) error {
 	kept := maps.Clone(e.store)
 	delete(kept, key)
-	for other, v := range recovered {
-		if slices.Equal(v.texts(), kept[other].texts()) {
-			kept[other] = v // as it was, so that a new CA does not have it made again
+	for other, v := range kept {
+		if _, ok := recovered[other]; ok {
+			v.Arguments = "" // so that another CA or key does not have it made again
+			kept[other] = v
 		}
 	}
 	_, varied, err := r.vary(ctx, kept, e.store)

@@ -61,7 +61,7 @@ func (f files) takeOver(t *testing.T, live []*unstructured.Unstructured, in Inpu
 }
 
 var released = files{
-	"values.yaml": "{host: a.example, login: secret, level: info}",
+	"values.yaml":      "{host: a.example, login: secret, level: info}",
 	"templates/a.yaml": withCA + secret("a", "ca: {{ quote $ca.Cert }}", "crt: {{ quote $cert.Cert }}", "key: {{ quote $cert.Key }}"),
 	"templates/b.yaml": `{{ $password := randAlphaNum 12 }}` + object("Secret", "data", "b",
 		`guarded: {{ (lookup "v1" "Secret" "apps" "b").data | default dict | dig "guarded" (randAlphaNum 16 | b64enc) }}`,
@@ -71,6 +71,7 @@ var released = files{
 		`binary: {{ randBytes 32 }}`,
 		`login: {{ htpasswd "admin" .Values.login | b64enc }}`,
 	),
+	"templates/e.yaml": `{{ $ca := genCA "tokens" 365 }}` + secret("e", "crt: {{ quote $ca.Cert }}", "key: {{ quote $ca.Key }}"),
 	"templates/c.yaml": configMap("c-{{ randAlphaNum 5 | lower }}", "port: '{{ randInt 1 3 }}'") + "---\n" +
 		configMap("c", "file: |", "  level={{ .Values.level }}", "  cookie={{ randAlphaNum 20 }}"),
 	"templates/_h.tpl": `{{ define "sum" }}{{ include (print "shop/templates/" (first .)) (last .) | sha256sum | quote }}{{ end }}`,
@@ -90,7 +91,7 @@ func TestATakeoverKeepsWhatHelmGenerated(t *testing.T) {
 		"":                nil,
 		"level: debug":    {"c.file"},
 		"login: other":    {"b.login", "d.b"},
-		"host: b.example": {"a.ca", "a.crt", "a.key", "d.a"}, // the key of the CA was never stored
+		"host: b.example": {"a.ca", "a.crt", "d.a"}, // the key of the CA was never stored
 	} {
 		later := released.render(t, Input{Values: values(t, given), Generated: out.Generated})
 		if got := changed(data(live), later.data()); !slices.Equal(got, want) {
@@ -101,7 +102,7 @@ func TestATakeoverKeepsWhatHelmGenerated(t *testing.T) {
 
 	t.Run("with other values", func(t *testing.T) {
 		out := released.takeOver(t, live, Input{Values: values(t, "{level: debug, login: other, host: b.example}")})
-		if diff := cmp.Diff([]string{"a.ca", "a.crt", "a.key", "b.login", "c.file", "d.a", "d.b"}, changed(data(live), out.data())); diff != "" {
+		if diff := cmp.Diff([]string{"a.ca", "a.crt", "b.login", "c.file", "d.a", "d.b"}, changed(data(live), out.data())); diff != "" {
 			t.Error(diff)
 		}
 		if want := strings.Replace(data(live)["c.file"], "info", "debug", 1); strings.TrimSpace(out.data()["c.file"]) != strings.TrimSpace(want) {

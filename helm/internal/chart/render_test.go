@@ -141,6 +141,8 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 		"templates/b.yaml:7: Secret a is repeated; it is also at templates/a.yaml:1": {
 			"templates/a.yaml": secret("a", "b: c"), "templates/b.yaml": configMap("a", "b: c") + "---\n" + secret("a, namespace: apps", "b: c"),
 		},
+		"templates/a.yaml:8: Pod a is repeated; it is also at templates/a.yaml:1": one(
+			pod("a", "helm.sh/hook: pre-install,pre-upgrade") + "---\n" + pod("a", "helm.sh/hook: pre-upgrade")),
 		"the chart shop renders no object with these values": one("{{ if .Values.on }}" + secret("a", "b: c") + "{{ end }}\n---\n" + pod("t", "helm.sh/hook: test")),
 		"templates/_h.tpl:9, included from templates/a.yaml:5: .Values.service.port: nil pointer evaluating interface {}.port": {
 			"templates/_h.tpl": helpers, "templates/a.yaml": secret("a", `b: {{ template "port" . }}`),
