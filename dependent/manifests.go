@@ -42,11 +42,9 @@ type Manifests[P client.Object] struct {
 	Options
 }
 
-// DefaultRetain is true of Namespaces, PersistentVolumeClaims and CRDs. It goes by the
-// object's apiVersion and kind, and is for the Retain of a [Manifests] to call.
-func DefaultRetain(obj client.Object) bool {
-	return objects.HoldsData(obj.GetObjectKind().GroupVersionKind().GroupKind())
-}
+// DefaultRetain is true of Namespaces, PersistentVolumeClaims, CRDs, and objects with the annotation
+// "helm.sh/resource-policy: keep". It goes by the object's apiVersion and kind, and is for the Retain of a [Manifests] to call.
+func DefaultRetain(obj client.Object) bool { return objects.RetainedByDefault(obj) }
 
 // LoadManifests reads the objects in all the .yaml, .yml and .json files at any depth, other than a kustomization.
 // They are unstructured, and as they were written. A file may have several documents, or a List, and at most 16 MiB.

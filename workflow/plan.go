@@ -39,13 +39,14 @@ func (w *Workflow[P]) Plan(ctx context.Context, c client.Client, primary P) (Res
 	for n := range result.Outcomes {
 		o := &result.Outcomes[n]
 		o.hide(secrets)
-		shown := map[client.ObjectKey]bool{}
+		shown := map[report.Subject]bool{}
 		for i := range o.Changes {
 			change := &o.Changes[i]
-			if change.Kind.Empty() || shown[change.Key] {
+			subject := report.Subject{Kind: change.Kind, Key: change.Key}
+			if change.Kind.Empty() || shown[subject] {
 				continue
 			}
-			shown[change.Key] = true
+			shown[subject] = true
 			if change.Diff, err = dry.Diff(change.Kind.GroupKind(), change.Key, secrets); err != nil {
 				return Result{}, w.named(fmt.Errorf("%s: %s: %w", o.Name, change.subject(), err))
 			}

@@ -38,7 +38,7 @@ func (w *Workflow[P]) RulesFor(ctx context.Context, scheme *runtime.Scheme, mapp
 		for node, o := range p.Engine.Outcomes() {
 			switch declared := p.Engine.Declared(node); {
 			case w.graph.Nodes[declared].Mixed == nil:
-			case o.State == report.Failed && w.rules[w.graph.Nodes[declared].Name] == nil:
+			case o.State == report.Failed:
 				return nil, w.named(fmt.Errorf("for the sample %s, %s failed: %s", sample.GetName(), o.Name, preview.SecretsOf(sample, o.Desired).Hide(o.Reason)))
 			case o.Desired != nil:
 				found.shown[declared], objects = true, append(objects, o.Desired...)

@@ -103,7 +103,7 @@ func (r *Run) SameKnownInputs() bool {
 // that whatever it must change was changed by someone else.
 func (r *Run) Drifted() bool {
 	known, _ := r.SameCause()
-	return r.before.Ready && known
+	return r.before.Ready && known && (r.wants == 0 || r.Repairs())
 }
 
 // Watched marks a Wait as one that an event will end, unless the node is volatile.

@@ -206,7 +206,9 @@ func (w *work) findSurplus() error {
 // judgeOwn says whether the objects that the part has are ready, whatever Desired says.
 func (w *work) judgeOwn() error {
 	for _, obj := range w.own {
-		if err := w.readiness(obj); err != nil {
+		if err := w.readiness(obj); err != nil && w.Deciders != nil {
+			return w.about(client.ObjectKeyFromObject(obj), err) // it may stand for another object's
+		} else if err != nil {
 			return err
 		}
 	}

@@ -172,7 +172,9 @@ func (w *work) normalize(obj client.Object) (*unstructured.Unstructured, error) 
 }
 
 // collected reports whether the garbage collector may decide the object's end.
-func (w *work) collected(key client.ObjectKey) bool { return w.pass.collected(w.Part, key.Namespace) }
+func (w *work) collected(key client.ObjectKey) bool {
+	return w.pass.collected(w.Part, key.Namespace) && !w.treatment(key).Retained
+}
 
 func (w *work) marks(key client.ObjectKey) stamp.Marks {
 	return w.owner.Marks(w.part.Name, w.kind, key, w.treatment(key).Retained, w.collected(key))

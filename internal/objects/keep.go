@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,12 @@ var (
 // HoldsData reports whether deleting an object of the kind takes with it what cannot be made again.
 func HoldsData(kind schema.GroupKind) bool {
 	return kind == namespaceKind || kind == claimKind || kind == kinds.Definition
+}
+
+// RetainedByDefault is for an object of a mixed node, with its kind.
+func RetainedByDefault(obj client.Object) bool {
+	policy := strings.TrimSpace(content.Annotation(obj, "helm.sh/resource-policy"))
+	return HoldsData(obj.GetObjectKind().GroupVersionKind().GroupKind()) || strings.EqualFold(policy, "keep")
 }
 
 // protectAll takes the owner reference off objects whose end the garbage collector must not

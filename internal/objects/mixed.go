@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -37,6 +38,19 @@ type mixedWork struct {
 	answer answer                  // the last one of Desired
 	shown  map[int][]client.Object // what that was given, by part
 	asks   int
+}
+
+// wholeGate judges all of a node's objects where one asks to change. Half of a change would not mend a node that is broken.
+type wholeGate struct {
+	Gate
+	works func() error
+}
+
+func (g wholeGate) Admit(works func() error) (bool, error) {
+	if works != nil {
+		works = g.works
+	}
+	return g.Gate.Admit(works)
 }
 
 func (p *Pass) newMixedWork(req *Request, result *Result) *mixedWork {
@@ -75,6 +89,7 @@ func (r *Result) recheck(after time.Duration) {
 
 // converge starts over if a part has found objects that Desired, which builds on them, had not been shown.
 func (m *mixedWork) converge() (err error) {
+	m.Gate = wholeGate{m.Gate, sync.OnceValue(m.judge)}
 	for attempt := 0; attempt == 0 || m.asks > 1; attempt++ {
 		if attempt == attempts {
 			return errAgain
@@ -124,7 +139,7 @@ func (m *mixedWork) write() error {
 		}
 		if wait != nil {
 			_, _ = m.on(part, (*work).findSurplus) // its turn will meet the same error
-			errs, written = append(errs, wait), false
+			errs, written, m.result.Unknown = append(errs, wait), false, !m.pass.Cluster.Mode().Writes()
 			continue
 		}
 		began := time.Now()

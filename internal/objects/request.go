@@ -100,6 +100,8 @@ type Result struct {
 	// Unwatched is true if only an informer would say when to try again, and Unsettled if the
 	// outcome hangs on other nodes.
 	Unwatched, Unsettled bool
+	// Unknown is true if a dry run has had to leave some objects out.
+	Unknown bool
 	// NewKinds is true if nothing was done, because the pass must first be expanded for kinds that Desired has returned.
 	NewKinds     bool
 	RecheckAfter time.Duration

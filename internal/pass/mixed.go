@@ -48,7 +48,7 @@ func (s *Scope) deciders(ask *PerObject) *objects.Deciders {
 	retained := func(all []client.Object) ([]objects.Treatment, error) {
 		ts := make([]objects.Treatment, len(all))
 		for i, obj := range all {
-			if ask.Retain == nil && s.node.Role != engine.Retired && objects.HoldsData(obj.GetObjectKind().GroupVersionKind().GroupKind()) {
+			if ask.Retain == nil && s.node.Role != engine.Retired && objects.RetainedByDefault(obj) {
 				ts[i].Retained, ts[i].RetainStated = true, true
 			}
 		}

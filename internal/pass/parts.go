@@ -205,7 +205,7 @@ func (s *Scope) take(part int, dependent any, result *objects.Result) {
 	if result.Unsettled {
 		s.Unsettled()
 	}
-	if result.NewKinds {
+	if s.Unknown = s.Unknown || result.Unknown; result.NewKinds {
 		s.Void()
 	}
 	if !result.ReapplyAt.IsZero() {

@@ -25,6 +25,7 @@ var documents = map[string]string{
 	"config":  `{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {mode: first}}`,
 	"config'": `{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {mode: second}}`,
 	"other":   `{apiVersion: v1, kind: ConfigMap, metadata: {name: other}}`,
+	"kept":    `{apiVersion: v1, kind: ConfigMap, metadata: {name: other, annotations: {helm.sh/resource-policy: keep}}}`,
 	"secret":  `{apiVersion: v1, kind: Secret, metadata: {name: secret}, stringData: {password: correct-horse}}`,
 	"account": `{apiVersion: v1, kind: ServiceAccount, metadata: {name: account}}`,
 	"space":   `{apiVersion: v1, kind: Namespace, metadata: {name: NS-more}}`,

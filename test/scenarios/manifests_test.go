@@ -216,6 +216,34 @@ func TestManifestsDecideForEachObject(t *testing.T) {
 		b.change("claim config")
 	})
 
+	t.Run("an annotation that says keep", func(t *testing.T) {
+		b := newBundle(t)
+		b.install("config other")
+		defer b.keeps("kept")()
+		b.change("config kept")
+		b.Stop()
+		b.Delete(b.app, client.PropagationPolicy(metav1.DeletePropagationForeground))
+		b.AwaitGone(b.object("config"))
+		b.Start()
+		b.AwaitGone(b.app)
+	})
+
+	t.Run("orphans, while no operator runs", func(t *testing.T) {
+		b := newBundle(t)
+		b.install("config kept role")
+		defer b.keeps("config", "kept", "role")()
+		b.Stop()
+		b.Delete(b.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+		b.Await("the garbage collector", func(context.Context) error {
+			if slices.Contains(harness.Read(b.Fixture, b.app).Finalizers, metav1.FinalizerOrphanDependents) {
+				return errors.New("it has not finished")
+			}
+			return nil
+		})
+		b.Start()
+		b.AwaitGone(b.app)
+	})
+
 	t.Run("a Namespace stays for what is retained in it", func(t *testing.T) {
 		b := newBundle(t)
 		b.manifests.Retain = named("far")
