@@ -71,7 +71,7 @@ type Store interface {
 	New() client.Object
 	// Sync readies the store for a pass over the primary. The methods below need it to have succeeded.
 	Sync(ctx context.Context, primary stamp.Primary) error
-	// Load makes sure that the store has all the objects of the primary, whatever a cache may miss.
+	// Load makes sure that the store has the objects of the primary as they are now, however far a cache lags.
 	Load(ctx context.Context, primary stamp.Primary) error
 	// Forget drops what is kept for a primary that has gone.
 	Forget(primary client.ObjectKey)

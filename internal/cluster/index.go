@@ -63,6 +63,7 @@ type request struct {
 type event struct {
 	obj      client.Object
 	deleted  bool
+	missed   bool // a relist has found it deleted, so its version is not that of the deletion
 	initial  bool // part of the informer's first list
 	restored bool // its version is older than the informer's last
 }
@@ -163,9 +164,10 @@ func (x *ownedIndex) apply(key client.ObjectKey, ev event) {
 	}
 }
 
-// reachedBy reports whether ev brings the informer level with the entry.
+// reachedBy reports whether ev brings the informer level with the entry. To a narrowed
+// informer, an object that loses its label is deleted, and a response may have shown it since.
 func (e *entry) reachedBy(ev event) bool {
-	if ev.obj.GetUID() == e.lead.uid && (ev.deleted || e.obj == nil) {
+	if ev.obj.GetUID() == e.lead.uid && (ev.missed || e.obj == nil) {
 		return ev.deleted
 	}
 	return !kinds.Newer(e.lead.version, ev.obj.GetResourceVersion())
@@ -309,6 +311,26 @@ func (x *ownedIndex) confirm(key client.ObjectKey, cached client.Object) bool {
 		x.put(key, &entry{key: key, slot: e.slot, obj: cached})
 	}
 	return true
+}
+
+// differing returns the keys at which the index disagrees with a list of the primary's objects.
+func (x *ownedIndex) differing(primary client.ObjectKey, objects []client.Object) (keys []client.ObjectKey) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	listed := make(map[client.ObjectKey]bool, len(objects))
+	for _, obj := range objects {
+		key := client.ObjectKeyFromObject(obj)
+		listed[key] = true
+		if e := x.entries[key]; e == nil || e.obj == nil || !sameVersion(e.obj, obj) {
+			keys = append(keys, key)
+		}
+	}
+	for _, e := range x.byPrimary[primary] {
+		if !listed[e.key] {
+			keys = append(keys, e.key)
+		}
+	}
+	return keys
 }
 
 // replace makes objects all that the primary has.

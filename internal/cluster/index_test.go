@@ -156,3 +156,17 @@ func TestAWriteThatTheInformerNeverConfirmsIsDoubted(t *testing.T) {
 		}
 	})
 }
+
+// A narrowed informer reports an object as deleted when it loses its label, which it may since have got back.
+func TestALateDeletionDoesNotHideANewerResponse(t *testing.T) {
+	w := newWorld()
+	defer w.clear()
+	w.change(false)
+	w.change(false)
+	w.pending[1].deleted = true
+	w.change(false)
+	w.learn(theKey, w.live, theSlot)
+	if w.deliver(2); w.seen() != w.live {
+		t.Errorf("the index has %v, and the server %v", w.seen(), w.live)
+	}
+}

@@ -49,11 +49,12 @@ func (f *subscription) join(ctx context.Context, obj client.Object, handle func(
 			handle(before, event{obj: after, restored: kinds.Newer(before.GetResourceVersion(), after.GetResourceVersion())})
 		},
 		DeleteFunc: func(obj any) {
-			if missed, is := obj.(toolscache.DeletedFinalStateUnknown); is {
-				obj = missed.Obj
+			last, missed := obj.(toolscache.DeletedFinalStateUnknown)
+			if missed {
+				obj = last.Obj
 			}
 			if obj, is := obj.(client.Object); is {
-				handle(nil, event{obj: obj, deleted: true})
+				handle(nil, event{obj: obj, deleted: true, missed: missed})
 			}
 		},
 	})

@@ -166,15 +166,16 @@ func (s *watchedStore) Load(ctx context.Context, primary stamp.Primary) error {
 		return s.notServed()
 	}
 	objects, err := s.listOwned(ctx, primary, f.scopes)
-	for _, obj := range objects {
-		key := client.ObjectKeyFromObject(obj)
-		if known, _ := s.index.get(key); known == nil || known.GetUID() != obj.GetUID() || primary.Collectable(known) != primary.Collectable(obj) {
-			if _, err := s.Read(ctx, key); err != nil {
-				return err
-			}
+	if err != nil {
+		return err
+	}
+	// No events were held back for the list, so it cannot tell whether it is ahead or behind.
+	for _, key := range s.index.differing(primary.Key(), objects) {
+		if _, err := s.Read(ctx, key); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *watchedStore) Forget(primary client.ObjectKey) {

@@ -102,6 +102,17 @@ func (w *work) sheltersRetained(obj client.Object) bool {
 	return false
 }
 
+// sheltersUnseen is sheltersRetained for the last moment, since a cache may not show such an object yet.
+func (w *work) sheltersUnseen(obj client.Object) (bool, error) {
+	if w.store.GVK().GroupKind() != namespaceKind || w.primary.Deleting { // cleaning up begins with a list
+		return false, nil
+	}
+	if err := w.pass.listLive(); err != nil {
+		return false, fmt.Errorf("looking for retained objects in it: %w", err)
+	}
+	return w.sheltersRetained(obj), nil
+}
+
 // notRetired says why an object stays although its dependent has left the code, if it does. This
 // build may be a rollback, and what cannot be made again goes only when the author says so.
 func (w *work) notRetired(obj client.Object, record stamp.Record) string {

@@ -26,12 +26,11 @@ func (p *Pass) recordOf(part int, obj client.Object) (stamp.Record, bool) {
 	return record, recorded && record.Primary.UID == p.primary.Owner.Primary.UID
 }
 
-// NeedFinalizer reports whether some object exists that the garbage collector will not, or must not, take.
+// NeedFinalizer reports whether the pass has seen an object that the garbage collector will not, or must not, take.
 func (p *Pass) NeedFinalizer() bool {
 	for part := range p.parts {
-		pt, v := &p.parts[part], &p.views[part]
-		p.look(v, part)
-		for _, obj := range v.own {
+		pt := &p.parts[part]
+		for _, obj := range p.views[part].own {
 			if pt.Retired && !pt.Guarded && p.collectable(obj) || !pt.Retired && p.collected(part, obj.GetNamespace()) {
 				continue
 			}

@@ -57,6 +57,8 @@ type Pass struct {
 	loading    bool          // the stores list the objects live
 	expansions int           // how often NewKinds has been answered
 	recording  sync.Mutex    // the histories share the room on the primary
+	listing    sync.Once     // for listLive
+	listErr    error
 
 	mu           *sync.Mutex // the memory's, which guards the rest too
 	memory       *Memory
@@ -110,6 +112,27 @@ func (p *Pass) sync(store cluster.Store) error {
 		return err
 	}
 	return store.Load(p.ctx, p.primary.Owner.Primary)
+}
+
+// listLive lists the primary's objects live, once in a pass. It fails if some of them cannot be seen.
+func (p *Pass) listLive() error {
+	p.listing.Do(func() {
+		loaded := make([]bool, len(p.stores))
+		for part, pt := range p.parts {
+			if !pt.Owns || pt.store < 0 || loaded[pt.store] {
+				continue
+			}
+			err := p.storeErr(part)
+			if loaded[pt.store] = true; err == nil {
+				err = p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary)
+			}
+			if isUnreadable(err) {
+				p.listErr = err
+				return
+			}
+		}
+	})
+	return p.listErr
 }
 
 // Complete reports whether every kind that is served could be read.

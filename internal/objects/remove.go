@@ -127,6 +127,12 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 		return w.release(obj, record, false)
 	}
 
+	if shelters, err := w.sheltersUnseen(obj); err != nil {
+		return err
+	} else if shelters {
+		return w.readAgain(key)
+	}
+
 	if err := w.confirm(); err != nil {
 		return err
 	}

@@ -137,6 +137,10 @@ func (p *Pass) converge() (err error) {
 	p.walk()
 	forgetErr := errors.Join(p.forgetKinds(), p.forgetGone())
 	p.protectRest()
+	// A cache may show an object only after the primary has been checked.
+	if err == nil && !session.Finalized() && p.Objects.NeedFinalizer() && session.Stopped() == nil {
+		err = session.RestoreMarks(true)
+	}
 	if m.checked == "" && err == nil {
 		err = session.RestoreMarks(p.idleKindNeedsFinalizer())
 	}

@@ -19,6 +19,7 @@ func (p *Pass) needsFinalizer() bool {
 		if n.FinalizesFirst && p.memory.hadFinalizer && p.Engine.MayExist(i) {
 			return true
 		}
+		p.Objects.Look(i)
 	}
 	return len(p.Primary.Things())+len(p.Primary.Patched()) > 0 || p.Objects.NeedFinalizer()
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/espalier/espalier/dependent"
@@ -15,30 +16,41 @@ import (
 	"github.com/espalier/espalier/workflow/schedule"
 )
 
-// handOverAfter lets a standby miss what happens meanwhile, and then take over. Its first
-// requests for the App fail, so it has to be careful for more than one pass.
-func (f *fixture) handOverAfter(w *workflow.Workflow[*App], meanwhile func()) {
+// standBy starts a replica that fills its cache of one kind, and then hears no more of it until catchUp.
+func (f *fixture) standBy(kind client.Object, resource string) (lead func(*workflow.Workflow[*App], ...proxy.Hook), catchUp func()) {
 	f.t.Helper()
 	var mgr manager.Manager
 	standby := harness.Start(f.t, f.c, harness.Config{Namespaces: f.namespaces, Setup: func(m manager.Manager) error {
 		mgr = m
-		_, err := m.GetCache().GetInformer(f.t.Context(), &App{})
+		_, err := m.GetCache().GetInformer(f.t.Context(), kind)
 		return err
 	}})
 	mgr.GetCache().WaitForCacheSync(f.t.Context())
-	catchUp := standby.Proxy.HoldWatches("apps")
+	return func(w *workflow.Workflow[*App], hooks ...proxy.Hook) {
+		f.t.Helper()
+		for _, hook := range hooks {
+			standby.Proxy.Intercept(hook)
+		}
+		f.Operator, f.Proxy, f.proxy = standby, standby.Proxy, standby.Proxy
+		f.AwaitPass(func() { f.must(w.SetupWithManager(mgr, workflow.Schedule(schedule.Options[*App]{Backoff: f.backoff}))) })
+	}, standby.Proxy.HoldWatches(resource)
+}
+
+// handOverAfter lets a standby miss what happens meanwhile, and then take over. Its first
+// requests for the App fail, so it has to be careful for more than one pass.
+func (f *fixture) handOverAfter(w *workflow.Workflow[*App], meanwhile func()) {
+	f.t.Helper()
+	lead, catchUp := f.standBy(&App{}, "apps")
 	meanwhile()
 	f.Stop()
 
 	var requests atomic.Int32
-	standby.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	lead(w, func(r proxy.Request, _ func() int) error {
 		if r.Class == proxy.Counted && r.Resource == "apps" && requests.Add(1) <= 4 {
 			return errors.New("injected")
 		}
 		return nil
 	})
-	f.Operator, f.Proxy, f.proxy = standby, standby.Proxy, standby.Proxy
-	f.AwaitPass(func() { f.must(w.SetupWithManager(mgr, workflow.Schedule(schedule.Options[*App]{Backoff: f.backoff}))) })
 	f.Settle()
 	catchUp()
 	f.Settle()
