@@ -2,7 +2,7 @@ version: "2"
 
 run:
   relative-path-mode: cfg
-  build-tags: [compat, e2e, kubebuilder, postgres, published, tutorial]
+  build-tags: [compat, e2e, kubebuilder, monitoring, postgres, published, tutorial]
 
 issues:
   max-issues-per-linter: 0

@@ -63,6 +63,12 @@ var (
 	punctuation = regexp.MustCompile(`[^a-z0-9 _-]`)
 )
 
+func hasAnchor(page, anchor string) bool {
+	return slices.ContainsFunc(heading.FindAllStringSubmatch(page, -1), func(h []string) bool {
+		return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == anchor
+	})
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := read(t, ".md")
 	for name, page := range pages {
@@ -73,9 +79,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			if _, err := fs.Stat(repository, target); err != nil {
 				t.Errorf("%s: %v", name, err)
-			} else if match[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
-				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
-			}) {
+			} else if match[2] != "" && !hasAnchor(pages[target], match[2]) {
 				t.Errorf("%s: %s has no heading %q", name, target, match[2])
 			}
 		}
