@@ -181,6 +181,27 @@ func ExampleWorkflow_SetupWithManager() {
 	log.Fatal(mgr.Start(ctrl.SetupSignalHandler()))
 }
 
+func ExampleLean() {
+	w := orExit(workflow.FromStruct[*v1.App]("shop", newShop()))
+	options := workflow.Lean(ctrl.Options{Scheme: v1.NewScheme()}, w)
+	mgr := orExit(ctrl.NewManager(ctrl.GetConfigOrDie(), options))
+	if err := w.SetupWithManager(mgr, workflow.MaxConcurrentWrites(8)); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleShard() {
+	w := orExit(workflow.FromStruct[*v1.App]("shop", newShop()))
+	options := ctrl.Options{Scheme: v1.NewScheme(), LeaderElectionID: "app-operator"}
+	options, err := workflow.Shard(options, schedule.Shard{Name: "blue", Unlabelled: true}, w)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := w.SetupWithManager(orExit(ctrl.NewManager(ctrl.GetConfigOrDie(), options))); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleNarrow() {
 	w := orExit(workflow.FromStruct[*v1.App]("shop", newShop()))
 	options := workflow.Narrow(ctrl.Options{Scheme: v1.NewScheme()}, w)

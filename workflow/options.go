@@ -139,6 +139,7 @@ type setup struct {
 	schedule any // schedule.Options of some primary type, which is checked
 	rollout  any // RolloutOptions of some primary type, or nil
 	reapply  time.Duration
+	writes   int
 	clock    clock.PassiveClock
 	traces   trace.TracerProvider
 	watches  []func(cache.Cache) source.Source
@@ -164,6 +165,12 @@ func Schedule[P client.Object](options schedule.Options[P]) SetupOption {
 // match. That repairs the few changes that matching cannot see. The default is 10 hours.
 func ReapplyEvery(d time.Duration) SetupOption {
 	return func(s *setup) { s.reapply = d }
+}
+
+// MaxConcurrentWrites sets how many requests the Sets, Manifests and Eaches of one primary may have under way
+// together. The default is 16, and fewer are sent while the API server pushes back. With 1, a Set writes in the order of its names.
+func MaxConcurrentWrites(n int) SetupOption {
+	return func(s *setup) { s.writes = n }
 }
 
 // Clock sets the clock for backoff, polls and conditions, for tests.

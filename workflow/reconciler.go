@@ -92,6 +92,9 @@ func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), rec
 	if s.reapply = cmp.Or(s.reapply, 10*time.Hour); s.reapply < 0 {
 		return s, errors.New("its ReapplyEvery is negative")
 	}
+	if s.writes = cmp.Or(s.writes, 16); s.writes < 0 {
+		return s, errors.New("its MaxConcurrentWrites is negative")
+	}
 	if s.clock == nil {
 		s.clock = clock.RealClock{}
 	}
@@ -104,7 +107,7 @@ func (r *Reconciler[P]) init(c cluster.Cluster, wake func(client.ObjectKey), rec
 	}
 	r.runner, err = pass.NewRunner(&r.w.graph, pass.Settings{
 		Primary: primaries, Announcer: report.Announcer{Conditions: r.w.conditions, Recorder: recorder},
-		Clock: s.clock, Backoff: r.schedule.Backoff.Delay, Reapply: func() time.Duration { return schedule.Jitter(s.reapply) },
+		MaxWrites: s.writes, Clock: s.clock, Backoff: r.schedule.Backoff.Delay, Reapply: func() time.Duration { return schedule.Jitter(s.reapply) },
 	})
 	if err != nil {
 		return s, err

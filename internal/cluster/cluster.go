@@ -39,6 +39,8 @@ type Cluster interface {
 	Live() client.Reader
 	// Add returns a new store for the kind.
 	Add(Kind) Store
+	// Shard names the shard whose label an object needs to be in the cache, if it needs one.
+	Shard() string
 	// Server says what the API server is and has. Unless fresh is set, an earlier answer will do.
 	Server(fresh bool) (Server, error)
 }
@@ -81,7 +83,7 @@ type Store interface {
 	HasStatus(ctx context.Context, obj client.Object) (bool, error)
 
 	// Owned appends the objects whose record names the slot, in order of namespace
-	// and name. A record is a hint; the caller needs proof before it acts.
+	// and name. A record is a hint; the caller needs proof before it acts. They may be packed; see package lean.
 	Owned(into []client.Object, slot Slot) []client.Object
 	// Dependents appends the names that begin with prefix among those for which Owned has something.
 	Dependents(into []string, primary client.ObjectKey, prefix string) []string

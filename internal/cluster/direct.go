@@ -25,6 +25,7 @@ type direct struct {
 
 func (d direct) Mode() Mode            { return d.mode }
 func (d direct) Client() client.Client { return d.client }
+func (d direct) Shard() string         { return "" }
 func (d direct) Live() client.Reader   { return d.client }
 
 func (d direct) Server(fresh bool) (Server, error) { return d.server.get(DiscoveryOf(d.client), fresh) }

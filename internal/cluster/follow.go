@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/narrow"
 )
 
@@ -195,8 +196,9 @@ func (f *followers) observe(old client.Object, ev event) {
 	if len(f.byLookupKey) == 0 {
 		return
 	}
-	f.wakeFor(ev.obj)
-	if old != nil && !maps.Equal(old.GetLabels(), ev.obj.GetLabels()) {
+	obj, old := lean.Whole(ev.obj), lean.Whole(old)
+	f.wakeFor(obj)
+	if old != nil && !maps.Equal(old.GetLabels(), obj.GetLabels()) {
 		f.wakeFor(old)
 	}
 }

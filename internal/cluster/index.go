@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/lean"
 )
 
 const (
@@ -81,11 +82,12 @@ func newOwnedIndex(locate func(client.Object) (Slot, bool), wake Wake) *ownedInd
 // get returns the object at key, and whether the index knows about that key.
 func (x *ownedIndex) get(key client.ObjectKey) (client.Object, bool) {
 	x.mu.RLock()
-	defer x.mu.RUnlock()
-	if e := x.entries[key]; e != nil {
-		return e.obj, true
+	e := x.entries[key]
+	x.mu.RUnlock()
+	if e == nil {
+		return nil, false
 	}
-	return nil, false
+	return lean.Whole(e.obj), true
 }
 
 func (x *ownedIndex) owned(into []client.Object, slot Slot) []client.Object {
@@ -180,7 +182,7 @@ func sameVersion(a, b client.Object) bool {
 // slotOf finds obj's owner. An object that has lost its record stays with the
 // slot that wrote it.
 func (x *ownedIndex) slotOf(key client.ObjectKey, obj client.Object, writer Slot) Slot {
-	if slot, recorded := x.locate(obj); recorded {
+	if slot, recorded := x.locate(lean.Whole(obj)); recorded {
 		return slot
 	}
 	if old := x.entries[key]; writer == (Slot{}) && old != nil && old.obj != nil && old.obj.GetUID() == obj.GetUID() {
@@ -234,6 +236,9 @@ func (x *ownedIndex) learn(key client.ObjectKey, obj client.Object, writer Slot)
 		x.leadBy(e, old.obj, old)
 	case old != nil && old.lead == nil && sameVersion(old.obj, obj):
 		// Nothing changed, so no event will come.
+		if lean.IsPacked(old.obj) {
+			e.obj = old.obj
+		}
 	default:
 		x.leadBy(e, obj, old)
 	}

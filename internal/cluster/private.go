@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/espalier/espalier/internal/lean"
 )
 
 // No API tells what a cache will ask the API server for, or who else uses an informer. So this
@@ -53,6 +55,9 @@ func scopesOf(c cache.Cache, gvk schema.GroupVersionKind, namespaced bool) []sco
 func unused(informer cache.Informer) bool {
 	if byNamespace, is := private[map[string]cache.Informer](informer, "namespaceToInformer"); is {
 		return !slices.ContainsFunc(slices.Collect(maps.Values(byNamespace)), func(i cache.Informer) bool { return !unused(i) })
+	}
+	if packing, is := informer.(*lean.Informer); is {
+		informer = packing.SharedIndexInformer
 	}
 	shared, is := informer.(toolscache.SharedIndexInformer)
 	lock, listeners := member(informer, "processor", "listenersLock"), member(informer, "processor", "listeners")

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/narrow"
 )
 
@@ -42,7 +43,7 @@ func (f *subscription) join(ctx context.Context, obj client.Object, handle func(
 		return err
 	}
 	f.opened = time.Now()
-	f.registration, err = f.informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+	f.registration, err = f.informer.AddEventHandler(lean.Handler{ResourceEventHandler: toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) { handle(nil, event{obj: obj.(client.Object), initial: initial}) },
 		UpdateFunc: func(old, obj any) {
 			before, after := old.(client.Object), obj.(client.Object)
@@ -57,7 +58,7 @@ func (f *subscription) join(ctx context.Context, obj client.Object, handle func(
 				handle(nil, event{obj: obj, deleted: true, missed: missed})
 			}
 		},
-	})
+	}})
 	return err
 }
 

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/narrow"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -67,6 +68,9 @@ func (w *Watcher) Client() client.Client { return w.manager.GetClient() }
 
 // Live implements [Cluster].
 func (w *Watcher) Live() client.Reader { return w.manager.GetAPIReader() }
+
+// Shard implements [Cluster].
+func (w *Watcher) Shard() string { return narrow.ShardOf(w.manager.GetCache()) }
 
 // Server implements [Cluster].
 func (w *Watcher) Server(fresh bool) (Server, error) { return w.server.get(w.discovery, fresh) }

@@ -178,3 +178,8 @@ func New(gvk schema.GroupVersionKind, scheme *runtime.Scheme) client.Object {
 	}
 	return obj
 }
+
+// Empty returns an object of the same Go type, with nothing in it.
+func Empty(like runtime.Object) client.Object {
+	return reflect.New(reflect.TypeOf(like).Elem()).Interface().(client.Object)
+}

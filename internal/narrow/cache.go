@@ -19,6 +19,18 @@ type Cache struct {
 	Transform toolscache.TransformFunc
 	// Late, if set, is narrowed in all its kinds. It is for those that were not known in time to be among Kinds.
 	Late cache.Cache
+	// Shard is the value of the label by which it selects them, if that is a shard's.
+	Shard string
+}
+
+// ShardOf returns the Shard of any layer of c.
+func ShardOf(c cache.Cache) string {
+	for layer, is := c.(*Cache); is; layer, is = layer.Cache.(*Cache) {
+		if layer.Shard != "" {
+			return layer.Shard
+		}
+	}
+	return ""
 }
 
 // Start runs both caches.

@@ -125,7 +125,7 @@ func (w *work) wantedElsewhere(key client.ObjectKey) (wanted bool, err error) {
 			case hasKey(m.keys, key):
 				w.result.Unsettled = true
 				return true, nil
-			case err == nil && m.namedFor != p.primary.Fingerprint && len(p.indexed(nil, rival)) == 0:
+			case err == nil && m.namedFor != p.primary.Fingerprint && !p.hasAny(rival):
 				w.result.Unsettled = true
 				err = report.WaitForPeer("%s", report.MayBeWantedReason(pt.Name))
 			}

@@ -7,7 +7,6 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/report"
 )
@@ -42,19 +41,11 @@ func (w *work) convergeAll() (err error) {
 		if w.Single && len(before) == 1 && before[0] != wants[0].key {
 			w.item(wants[0].key).fight = w.item(before[0]).fight.renamed()
 		}
-		errs, w.obstacles, w.expired = errs[:0], nil, nil
+		w.obstacles, w.expired, w.inTurn = nil, nil, w.SeesRemovals && w.Recreate
 		w.findAll(wants)
-		writing := round{w: w, name: "writing"}
-		for i := range wants {
-			err := writing.try(wants[i].key, func() error { return w.converge(&wants[i]) })
-			if errors.Is(err, cluster.ErrUnavailable) {
-				return unavailable(errors.Unwrap(err), w.Optional, w.result)
-			} else if err != nil && w.primary.Stopped() != nil {
-				return w.primary.Stopped()
-			}
-			errs = append(errs, err)
+		if errs, err = forAll(w, "writing", wants, func(t *want) client.ObjectKey { return t.key }, (*work).converge); err != nil {
+			return err
 		}
-		writing.end()
 	}
 	w.store.Follow(w.pass.slot(w.Part), w.obstacles...)
 	w.noteLeftovers()

@@ -8,9 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// mostWrites bounds the requests that the items of a primary's Eaches have under way.
-const mostWrites = 16
-
 // Copy is a node that has the parts of a declared member, under its own name.
 type Copy struct {
 	Of   int

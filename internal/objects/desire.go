@@ -198,6 +198,10 @@ func (w *work) mark(t *want) {
 	if treatment.irreplaceable() {
 		annotate(t.content, stamp.OnceAnnotation, "true")
 	}
+	if w.pass.shard != "" {
+		w.pass.putShard(t.content)
+		treatment.InitialOnly = append(slices.Clip(treatment.InitialOnly), shardPath)
+	}
 	t.desired, t.err = matcher.New(t.content, treatment.InitialOnly...)
 }
 

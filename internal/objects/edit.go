@@ -35,14 +35,12 @@ func (w *work) edit(live client.Object, change func(next client.Object) bool) (c
 
 // send is the one way in which an object is written or deleted.
 func (w *work) send(key client.ObjectKey, write func(context.Context) (client.Object, error)) error {
-	if writing := w.pass.writing; w.part.copied && writing != nil {
-		writing <- struct{}{}
-		defer func() { <-writing }()
-	}
-	if err := w.primary.Stopped(); err != nil {
-		return err
-	}
-	return w.store.Write(w.Context, w.pass.slot(w.Part), key, write)
+	return w.request(func(ctx context.Context) error {
+		if err := w.primary.Stopped(); err != nil {
+			return err
+		}
+		return w.store.Write(ctx, w.pass.slot(w.Part), key, write)
+	})
 }
 
 // persist calls try again for each newer version of obj that it reads. It returns nil once obj has gone.
@@ -66,8 +64,11 @@ func (w *work) persist(obj client.Object, try func(client.Object) error) error {
 // readAgain replaces what the work knows of an object with a live read. Unless
 // that fails it returns errAgain.
 func (w *work) readAgain(key client.ObjectKey) error {
-	live, err := w.store.Read(w.Context, key)
-	if err != nil {
+	var live client.Object
+	if err := w.request(func(ctx context.Context) (err error) {
+		live, err = w.store.Read(ctx, key)
+		return err
+	}); err != nil {
 		return err
 	}
 	if w.read == nil {

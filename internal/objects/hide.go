@@ -3,6 +3,7 @@ package objects
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/secret"
 )
 
@@ -17,7 +18,7 @@ func (h *hider) add(objects []client.Object) {
 	for _, obj := range objects {
 		if !h.known[obj] {
 			h.known[obj] = true
-			h.Add(secret.Values(obj))
+			h.Add(secret.Values(lean.Whole(obj)))
 		}
 	}
 }
@@ -32,9 +33,9 @@ func (p *Pass) noteSecrets(objects ...client.Object) {
 	p.secrets = append(p.secrets, objects...)
 }
 
-// noteIndexed is for those that it finds in the stores, but only the first time.
+// noteIndexed is for those that it finds in the stores, but only the first time. Packed ones must be Secrets.
 func (p *Pass) noteIndexed(objects ...client.Object) {
-	if len(objects) == 0 || !secret.Is(objects[0]) {
+	if len(objects) == 0 || !lean.IsPacked(objects[0]) && !secret.Is(objects[0]) {
 		return
 	}
 	p.mu.Lock()
@@ -56,7 +57,7 @@ func (p *Pass) Hide(text string) string {
 		p.secrets = append(p.secrets, p.memory.beyond.secretsRead()...)
 		for part := range p.parts {
 			if p.parts[part].kind == secret.Kind {
-				p.secrets = p.indexed(p.secrets, part)
+				p.secrets = p.packed(p.secrets, part)
 			}
 		}
 		p.hider = &hider{known: map[client.Object]bool{}}

@@ -53,6 +53,9 @@ type Settings struct {
 	RetiredKinds []client.Object
 	RetiredNames []string
 
+	// MaxWrites bounds the requests that one primary's sets and items have under way.
+	MaxWrites int
+
 	Clock   clock.PassiveClock
 	Backoff func(attempt int) time.Duration
 	// Reapply gives the time until the next slow re-apply.

@@ -43,13 +43,12 @@ func (w *work) protectAll() (err error) {
 		return nil // its turn says so
 	}
 	err = w.askRetained(w.own) // the reference can go whatever the answer would have been
-	errs, marking := []error{err}, round{w: w, name: "marking"}
-	defer marking.end()
-	for _, obj := range slices.Clone(w.own) {
-		errs = append(errs, marking.try(client.ObjectKeyFromObject(obj), func() error { return w.persist(obj, w.protect) }))
+	errs, ended := forAll(w, "marking", slices.Clone(w.own), keyAt, func(w *work, obj *client.Object) error { return w.persist(*obj, w.protect) })
+	if ended != nil {
+		return ended
 	}
 	w.reportLeft()
-	return report.Summarize(errs)
+	return report.Summarize(append([]error{err}, errs...))
 }
 
 func (w *work) protect(obj client.Object) error {
@@ -93,7 +92,7 @@ func (w *work) sheltersRetained(obj client.Object) bool {
 		return false
 	}
 	for part := range w.pass.parts {
-		for _, inside := range w.pass.indexed(nil, part) {
+		for _, inside := range w.pass.indexed(part) {
 			if record, _ := w.pass.recordOf(part, inside); record.Retain && inside.GetNamespace() == obj.GetName() {
 				return true
 			}

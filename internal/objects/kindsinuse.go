@@ -224,10 +224,10 @@ func (p *Pass) hasObjects(part int, a asked) (has, found bool) {
 	switch {
 	case errors.Is(err, cluster.ErrNotServed):
 		return false, false
-	case err != nil || len(p.indexed(nil, part)) > 0 || p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary) != nil:
+	case err != nil || p.hasAny(part) || p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary) != nil:
 		return true, false
 	}
-	found = len(p.indexed(nil, part)) > 0
+	found = p.hasAny(part)
 	return found, found
 }
 

@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/apply"
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -18,11 +19,13 @@ func (p *Pass) collected(part int, namespace string) bool {
 	return (home == "" || home == namespace) && !p.parts[part].Guarded
 }
 
-func (p *Pass) collectable(obj client.Object) bool { return p.primary.Owner.Primary.Collectable(obj) }
+func (p *Pass) collectable(obj client.Object) bool {
+	return p.primary.Owner.Primary.Collectable(lean.Whole(obj))
+}
 
 // recordOf returns the record on an object, and whether it names this very primary.
 func (p *Pass) recordOf(part int, obj client.Object) (stamp.Record, bool) {
-	record, recorded := stamp.Read(obj, p.parts[part].kind.Kind)
+	record, recorded := stamp.Read(lean.Whole(obj), p.parts[part].kind.Kind)
 	return record, recorded && record.Primary.UID == p.primary.Owner.Primary.UID
 }
 
@@ -66,7 +69,7 @@ func (p *Pass) LookOrphaned() (bool, error) {
 	}
 	var bare, bareFromTheStart bool
 	for part := range p.parts {
-		for _, obj := range p.views[part].own {
+		for _, obj := range lean.AllWhole(p.views[part].own) {
 			record, ours := p.recordOf(part, obj)
 			if p.parts[part].Retired || !p.collected(part, obj.GetNamespace()) || !ours || record.Retain {
 				continue

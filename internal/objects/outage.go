@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,14 +52,15 @@ func (r *round) try(key client.ObjectKey, do func() error) error {
 	if r.stops > 0 {
 		if r.past++; r.stops > 1 || r.past <= r.skip {
 			if w.stopped == nil {
+				slices.SortFunc(r.first, compareErrors)
 				w.stopped = fmt.Errorf("%d requests have failed, so the rest wait for the next try: %w", patience, report.Summarize(r.first))
 			}
 			return errNotTried
 		}
 	}
-	began := time.Now()
+	began, stops := time.Now(), r.stops
 	err := w.about(key, do())
-	if !unanswered(err) {
+	if !unanswered(err) || r.stops != stops { // it was under way already when the round stopped
 		return err
 	}
 	if r.changes != len(w.result.Changes) {
@@ -72,6 +74,9 @@ func (r *round) try(key client.ObjectKey, do func() error) error {
 	}
 	if max(r.inARow, r.slows) == patience {
 		r.stop()
+	}
+	if w.workers != nil {
+		w.workers.window = patience - max(r.inARow, r.slows)
 	}
 	return err
 }

@@ -14,7 +14,9 @@ import (
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/primary"
+	"github.com/espalier/espalier/internal/secret"
 )
 
 // Memory is what one pass over a primary's objects leaves for the next.
@@ -51,13 +53,14 @@ type Pass struct {
 	ctx        context.Context
 	primary    *primary.Session
 	peers      Peers
-	views      []view        // by part
-	storeErrs  []error       // by store; nil if all are fine
-	writing    chan struct{} // has a token for each request of a copy that is under way
-	loading    bool          // the stores list the objects live
-	expansions int           // how often NewKinds has been answered
-	recording  sync.Mutex    // the histories share the room on the primary
-	listing    sync.Once     // for listLive
+	shard      string  // the label of its objects, if they have one
+	views      []view  // by part
+	storeErrs  []error // by store; nil if all are fine
+	limit      requestLimit
+	loading    bool       // the stores list the objects live
+	expansions int        // how often NewKinds has been answered
+	recording  sync.Mutex // the histories share the room on the primary
+	listing    sync.Once  // for listLive
 	listErr    error
 
 	mu           *sync.Mutex // the memory's, which guards the rest too
@@ -71,7 +74,7 @@ type Pass struct {
 
 // view is a part's objects as the pass has seen or written them. Only the part's own work changes it.
 type view struct {
-	own    []client.Object // by namespace and name
+	own    []client.Object // by namespace and name; they may be packed until a work begins
 	one    [1]client.Object
 	hash   uint64
 	seenAt primary.Moment
@@ -88,9 +91,7 @@ func (inv *Inventory) Begin(ctx context.Context, p *Pass, m *Memory, session *pr
 }
 
 func (p *Pass) use(inv *Inventory) {
-	if p.Inventory, p.views = inv, make([]view, len(inv.parts)); len(inv.parts) > 0 && inv.parts[len(inv.parts)-1].copied {
-		p.writing = make(chan struct{}, mostWrites)
-	}
+	p.Inventory, p.views = inv, make([]view, len(inv.parts))
 }
 
 // Sync readies the stores. With load set it lists the primary's objects live, whatever a cache has.
@@ -160,8 +161,14 @@ func (p *Pass) slot(part int) cluster.Slot {
 	return slot
 }
 
-// indexed appends the objects that the stores now have for a part.
-func (p *Pass) indexed(into []client.Object, part int) []client.Object {
+// indexed returns the objects that the stores now have for a part.
+func (p *Pass) indexed(part int) []client.Object { return lean.AllWhole(p.packed(nil, part)) }
+
+// hasAny reports whether there is one.
+func (p *Pass) hasAny(part int) bool { return len(p.packed(nil, part)) > 0 }
+
+// packed appends them as the cache has them.
+func (p *Pass) packed(into []client.Object, part int) []client.Object {
 	if pt := &p.parts[part]; pt.Owns && pt.store >= 0 {
 		return p.stores[pt.store].Owned(into, p.slot(part))
 	}
@@ -176,10 +183,12 @@ func (p *Pass) Look(node int) {
 }
 
 func (p *Pass) look(v *view, part int) {
-	v.own = p.indexed(v.one[:0], part)
+	v.own = p.packed(v.one[:0], part)
 	if hash := content.HashVersions(0, v.own...); hash != v.hash {
 		v.hash, v.seenAt = hash, p.primary.Now()
-		p.noteIndexed(v.own...)
+		if p.parts[part].kind == secret.Kind {
+			p.noteIndexed(v.own...)
+		}
 	}
 }
 
@@ -224,7 +233,7 @@ func (p *Pass) remembered(part int) partMemory {
 
 // Wanted returns the objects that a part has judged and wants.
 func (p *Pass) Wanted(part int) []client.Object {
-	objects := among(p.views[part].own, p.remembered(part).keys)
+	objects := lean.AllWhole(among(p.views[part].own, p.remembered(part).keys))
 	p.noteSecrets(objects...)
 	return objects
 }

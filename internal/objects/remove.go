@@ -58,13 +58,12 @@ func (w *work) removeUnwanted() error {
 	if err := w.askRetained(unwanted); err != nil {
 		return err
 	}
-	errs, removing := make([]error, len(unwanted)), round{w: w, name: "removing"}
-	defer removing.end()
-	for i, obj := range unwanted {
-		errs[i] = removing.try(client.ObjectKeyFromObject(obj), func() error { return w.remove(obj, metav1.DeletePropagationBackground) })
-		if errs[i] != nil && w.primary.Stopped() != nil {
-			return w.primary.Stopped()
-		}
+	w.inTurn = w.SeesRemovals
+	errs, err := forAll(w, "removing", unwanted, keyAt, func(w *work, obj *client.Object) error {
+		return w.remove(*obj, metav1.DeletePropagationBackground)
+	})
+	if err != nil {
+		return err
 	}
 	w.reportLeft()
 	return report.Summarize(errs)

@@ -2,12 +2,14 @@ package objects
 
 import (
 	"errors"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/matcher"
 )
 
@@ -34,10 +36,10 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	}
 	it := w.item(t.key)
 	it.former = live // already, since the answer to the delete may be lost
-	deletions := len(w.result.Changes)
+	before := len(w.result.Changes)
 	err := w.remove(live, propagation)
-	if len(w.result.Changes) > deletions {
-		w.result.Changes[len(w.result.Changes)-1].Recreate = true
+	if i := slices.IndexFunc(w.result.Changes[before:], func(c report.Change) bool { return c.Key == t.key && c.Action == report.Deleted }); i >= 0 {
+		w.result.Changes[before+i].Recreate = true
 		w.count(t.key, why.seenIn(live, t.content, content.FirstUnmet))
 		*it = item{former: live, fight: it.fight}
 	}
@@ -59,6 +61,8 @@ func (w *work) succeeding(desired *matcher.Desired, former client.Object) (*matc
 	initialOnly := w.treatment(client.ObjectKeyFromObject(former)).InitialOnly
 	if len(initialOnly) == 0 {
 		return desired, nil
+	} else if w.pass.shard != "" {
+		initialOnly = append(slices.Clip(initialOnly), shardPath)
 	}
 	fields, err := desired.Object(former)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
@@ -39,6 +40,8 @@ type Request struct {
 	Earlier bool
 	// Held leaves as much untouched as is safe.
 	Held bool
+	// SeesRemovals is true if a function of the author's sees each object go. They then go one after another.
+	SeesRemovals bool
 	// Retries counts the retries that the last error has had.
 	Retries int
 	// Rivals lists the nodes that may want what is removed.
@@ -150,6 +153,8 @@ type work struct {
 	obstacles []cluster.Target
 	left      []error // about the objects that stay behind
 
+	inTurn      bool                               // no round has workers
+	workers     *workers                           // set while several objects are being worked on
 	stopped     error                              // why a round has passed over some objects
 	history     *history                           // the part's; nil until it is needed, and after a write
 	created     *created                           // of that
@@ -179,6 +184,7 @@ func (p *Pass) do(do func(*work) error, req *Request, result *Result) error {
 		w.view = &view{}
 		p.look(w.view, req.Part)
 	}
+	w.own = lean.AllWhole(w.own)
 	w.items, w.sawAt = recall(w.memory), max(w.seenAt, req.Since)
 	defer func() { w.hash = content.HashVersions(0, w.own...) }()
 	err := do(w)

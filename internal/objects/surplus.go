@@ -52,7 +52,7 @@ func (w *work) othersSurplus() (keys []client.ObjectKey) {
 	all, listed := p.maybeSurplus[kind]
 	for part := 0; part < len(p.parts) && !listed; part++ {
 		if p.parts[part].kind == kind {
-			for _, obj := range p.indexed(nil, part) {
+			for _, obj := range p.packed(nil, part) {
 				all = append(all, held{part, client.ObjectKeyFromObject(obj)})
 			}
 		}

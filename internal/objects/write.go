@@ -65,8 +65,11 @@ func (w *work) converge(t *want) error {
 			return err
 		}
 	}
-	w.settle(t, live)
-	return nil
+	live, err := w.label(live)
+	if err == nil {
+		w.settle(t, live)
+	}
+	return err
 }
 
 // putMarks gives an object our marks, and leaves its content alone.

@@ -70,7 +70,7 @@ func (s *Scope) Do(op objects.Operation, part int, writer any, fns *Functions) e
 	}
 	req := &objects.Request{
 		Context: s.BaseContext(),
-		Part:    part, Node: s.Node(), Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), Retries: s.Past().Retries,
+		Part:    part, Node: s.Node(), Policy: fns.Policy, State: &s.State, Peek: s.Peeking(), Earlier: s.Preparing(), Held: s.Held(), SeesRemovals: fns.BeforeRemove != nil, Retries: s.Past().Retries,
 		Rivals: s.Rivals(), Gate: s.Run, Retained: s.Retained, Optional: s.Ask("Optional", fns.Optional),
 		Desired:      func(current []client.Object) (objects.Desire, error) { return s.desire(fns, current) },
 		BeforeRemove: func(obj client.Object) error { return s.beforeRemove(fns, obj) },

@@ -122,11 +122,16 @@ func unlessWait(err error) error {
 func (p *Pass) converge() (err error) {
 	m, session := p.memory, &p.Primary
 	m.loaded = false
-	p.Objects.Sync(false)
+	arriving := p.Objects.FindShard()
+	p.Objects.Sync(arriving && session.Cluster.Shard() != "")
 	p.expand()
 	changed := m.checked == "" || m.checked != session.First().GetResourceVersion()
 	if changed {
 		err = session.RestoreMarks(p.needsFinalizer())
+	}
+	var moveErr error
+	if arriving {
+		moveErr = unlessWait(p.Objects.MoveIn())
 	}
 	p.takeOver()
 	p.Engine.Decide()
@@ -153,7 +158,7 @@ func (p *Pass) converge() (err error) {
 		session.Show(latest)
 		p.Engine.Reconsider(session.StateHash(latest))
 	}
-	return errors.Join(err, forgetErr)
+	return errors.Join(err, moveErr, forgetErr)
 }
 
 // walk converges and prunes, and does so again for as long as a dependent has new kinds,

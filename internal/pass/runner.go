@@ -44,6 +44,8 @@ type Settings struct {
 	Backoff   func(attempt int) time.Duration
 	// Reapply gives the time until the next slow re-apply.
 	Reapply func() time.Duration
+	// MaxWrites bounds the requests that one primary's sets and items have under way.
+	MaxWrites int
 }
 
 // Runner runs one graph against one cluster. It holds nothing of any one primary: that is in a [Memory].
@@ -88,7 +90,7 @@ func NewRunner(g *Graph, s Settings) (*Runner, error) {
 	}
 	inventory, err := objects.NewInventory(len(g.Nodes), parts, objects.Settings{
 		Cluster: s.Primary.Cluster, Managers: s.Primary.Managers, PrimaryKind: primaries.GVK.GroupKind(),
-		RetiredKinds: g.RetiredKinds, RetiredNames: g.RetiredNames, Clock: s.Clock, Backoff: s.Backoff, Reapply: s.Reapply,
+		RetiredKinds: g.RetiredKinds, RetiredNames: g.RetiredNames, Clock: s.Clock, Backoff: s.Backoff, Reapply: s.Reapply, MaxWrites: s.MaxWrites,
 	})
 	return &Runner{
 		Primaries: primaries, Announcer: s.Announcer, graph: g, inventory: inventory,

@@ -3,6 +3,7 @@ package matching
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -33,6 +34,8 @@ type options struct {
 	typed, recreate bool
 	initialOnly     []string
 }
+
+var leanFlag = flag.Bool("lean", false, "give the operators a lean cache")
 
 // An operator is a workflow with one dependent, for one primary, under a real manager.
 type operator struct {
@@ -115,6 +118,9 @@ func (op *operator) start() {
 		Options: func(o manager.Options) manager.Options {
 			o.Scheme = scheme
 			o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return op.Client.RESTMapper(), nil }
+			if *leanFlag {
+				return workflow.Lean(o, w)
+			}
 			return o
 		},
 		Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) },

@@ -71,7 +71,7 @@ type bundle struct {
 	declare func(*workflow.Builder[*App])
 	options []workflow.Option
 	setup   []workflow.SetupOption
-	narrow  bool
+	narrow  bool // and lean
 }
 
 func newBundle(t *testing.T) *bundle {
@@ -108,7 +108,7 @@ func (b *bundle) start() {
 		Setup:      func(mgr manager.Manager) error { return w.SetupWithManager(mgr, b.setup...) },
 	}
 	if b.narrow {
-		config.Options = func(o manager.Options) manager.Options { return workflow.Narrow(o, w) }
+		config.Options = func(o manager.Options) manager.Options { return workflow.Lean(workflow.Narrow(o, w), w) }
 	}
 	b.StartOperator(config)
 }

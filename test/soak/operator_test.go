@@ -18,7 +18,8 @@ type operators struct {
 	operator *replica // the leader
 	replicas []*replica
 	cache    string // how the next manager sets up its cache
-	older    bool   // whether the next manager has the older graph
+	lean     bool
+	older    bool // whether the next manager has the older graph
 }
 
 // replica is an operator behind a proxy of its own.
@@ -46,6 +47,9 @@ func (s *soak) newReplica() *replica {
 				o = workflow.Narrow(o, r.workflow)
 			case "stripped":
 				o.Cache.DefaultTransform = cache.TransformStripManagedFields()
+			}
+			if s.lean {
+				o = workflow.Lean(o, r.workflow)
 			}
 			return o
 		},
@@ -101,7 +105,7 @@ func (s *soak) buryOperator() {
 func (s *soak) reviveOperator() {
 	if s.faults.killed.Load() {
 		s.buryOperator()
-		s.note("", fmt.Sprintf("a new operator starts; its cache is %s, and its graph older: %t", s.cache, s.older))
+		s.note("", fmt.Sprintf("a new operator starts; its cache is %s, lean: %t, and its graph older: %t", s.cache, s.lean, s.older))
 		s.operator.Start()
 	}
 }

@@ -23,6 +23,7 @@ import (
 var (
 	seedFlag   = flag.Uint64("seed", 1, "seed of the soak; 0 picks one")
 	faultsFlag = flag.Int("faults", 300, "how many faults the soak injects at least")
+	leanFlag   = flag.Bool("lean", false, "give every operator a lean cache, and not half of them")
 	actsFlag   = flag.Int("acts", 0, "how many acts it does at least, if that is more than one of each in each round")
 )
 
@@ -99,7 +100,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("round %d: %d faults and %d acts after %v", round, s.faults.tally().total(), s.acts.total(), time.Since(began).Round(time.Second))
 	}
 
-	s.cache = "whole"
+	s.cache, s.lean = "whole", *leanFlag
 	s.operator.Restart()
 	s.operator.AssertSilent("after a restart")
 	for _, app := range s.apps {
@@ -182,6 +183,7 @@ func (s *soak) storm(dice *rand.Rand, total int, acts []act) {
 func (s *soak) episode(dice *rand.Rand, acts []act) []act {
 	focus := pick(dice, s.names...)
 	s.cache = pick(dice, "whole", "whole", "narrowed", "stripped")
+	s.lean = pick(dice, true, *leanFlag)
 	s.faults.setOutage(outage{focus, pick(dice, "", "", "apps", "apps", "configmaps", "clusterroles")})
 	wasOlder := s.older
 	for range 25 {

@@ -20,6 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/espalier/espalier/internal/pushback"
 )
 
 const (
@@ -139,7 +141,7 @@ type scheduled[P client.Object] struct {
 }
 
 func (s *scheduled[P]) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	result, err := s.next.Reconcile(context.WithValue(ctx, queueKey{}, s.queue), req)
+	result, err := s.next.Reconcile(pushback.Listen(ctx, s.queue), req)
 	retryNow := result.Requeue && result.RequeueAfter <= 0 //nolint:staticcheck // Deprecated, but still honoured.
 	if err != nil || retryNow || s.Interval == nil {
 		return result, err

@@ -3,6 +3,8 @@ package schedule
 import (
 	"runtime/metrics"
 	"time"
+
+	"github.com/espalier/espalier/internal/pushback"
 )
 
 const (
@@ -157,7 +159,7 @@ func (l *passLimiter) endRound() {
 		l.rested++
 		widen = (l.limit == l.ceiling) != (l.rested >= restRounds)
 	}
-	if widen && now.slowest >= slowRequest/2 {
+	if widen && now.slowest >= pushback.SlowRequest/2 {
 		// Twice the passes could take twice as long, and once begun they cannot be recalled.
 		l.reset(l.limit + max(l.limit/8, 1))
 		return

@@ -40,7 +40,7 @@ func TestQueueInvariants(t *testing.T) {
 					}
 					switch name := names[random.IntN(len(names))]; random.IntN(8) {
 					case 0:
-						r.queue.pushedBack()
+						r.queue.PushedBack()
 					case 1:
 						r.cpuFull.Store(random.IntN(2) == 0)
 					case 2, 3:

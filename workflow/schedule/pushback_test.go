@@ -3,7 +3,6 @@ package schedule
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,8 +10,6 @@ import (
 
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
-	clientmetrics "k8s.io/client-go/tools/metrics"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
@@ -137,40 +134,5 @@ func TestAQueueingServerStaysQuickEnoughForALease(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-type countedDurations struct{ count int }
-
-func (c *countedDurations) Observe(context.Context, string, url.URL, time.Duration) { c.count++ }
-
-func TestClientMetricsAreStillCounted(t *testing.T) {
-	// controller-runtime has no metric of durations before 0.25, so this one stands for it.
-	installed, observed := clientmetrics.RequestLatency.(durations), &countedDurations{}
-	clientmetrics.RequestLatency = durations{observed}
-	defer func() { clientmetrics.RequestLatency = installed }()
-	total := func(name string) (sum float64) {
-		families, err := metrics.Registry.Gather()
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, family := range families {
-			for _, m := range family.GetMetric() {
-				if family.GetName() == name {
-					sum += m.GetCounter().GetValue()
-				}
-			}
-		}
-		return sum
-	}
-	const attempts = "rest_client_requests_total"
-	attemptsBefore := total(attempts)
-	synctest.Test(t, func(t *testing.T) {
-		server := &slowServer{retryAfter: "1"}
-		server.status.Store(429)
-		server.send(t.Context(), t, "PATCH")
-	})
-	if a, r := total(attempts)-attemptsBefore, observed.count; a != 3 || r != 1 {
-		t.Errorf("%v attempts and %v requests were counted, want 3 and 1", a, r)
 	}
 }

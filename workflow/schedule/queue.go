@@ -228,13 +228,13 @@ func (q *queue) adjustLimit() {
 	q.notify()
 }
 
-func (q *queue) pushedBack() {
+func (q *queue) PushedBack() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.limiter.pushedBack()
 }
 
-func (q *queue) serverIsBusy(took time.Duration) {
+func (q *queue) ServerIsBusy(took time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.limiter.serverIsBusy(took)

@@ -1,4 +1,5 @@
-package schedule
+// Package pushback tells whoever has sent a request that the API server is overloaded.
+package pushback
 
 import (
 	"context"
@@ -15,8 +16,8 @@ import (
 const (
 	// busyRequest is the time from which a request explains why no pass ends.
 	busyRequest = 250 * time.Millisecond
-	// slowRequest is the time from which a request counts as pushed back.
-	slowRequest = 2 * time.Second
+	// SlowRequest is the time from which a request counts as pushed back.
+	SlowRequest = 2 * time.Second
 )
 
 // client-go retries a 429 unseen by its caller, and the transport of a built
@@ -28,8 +29,29 @@ func init() {
 	clientmetrics.RequestLatency = durations{clientmetrics.RequestLatency}
 }
 
-// queueKey is the context key of the queue that started a pass.
-type queueKey struct{}
+// Listener hears of the requests that are sent with a context. Its methods may be called concurrently.
+type Listener interface {
+	PushedBack()
+	// ServerIsBusy is for a request that was slow, but not as slow as that.
+	ServerIsBusy(took time.Duration)
+}
+
+type key struct{}
+
+type listeners struct {
+	Listener
+	outer *listeners
+}
+
+func listenersOf(ctx context.Context) *listeners {
+	first, _ := ctx.Value(key{}).(*listeners)
+	return first
+}
+
+// Listen adds a listener to those of a context.
+func Listen(ctx context.Context, l Listener) context.Context {
+	return context.WithValue(ctx, key{}, &listeners{l, listenersOf(ctx)})
+}
 
 // attempts hears of every attempt. It leaves out a POST, since the hook is not
 // told the path, and a disruption budget answers an eviction with a 429 however
@@ -37,8 +59,10 @@ type queueKey struct{}
 type attempts struct{ next clientmetrics.ResultMetric }
 
 func (a attempts) Increment(ctx context.Context, code, method, host string) {
-	if q, inPass := ctx.Value(queueKey{}).(*queue); inPass && code == "429" && method != http.MethodPost {
-		q.pushedBack()
+	if code == "429" && method != http.MethodPost {
+		for l := listenersOf(ctx); l != nil; l = l.outer {
+			l.PushedBack()
+		}
 	}
 	a.next.Increment(ctx, code, method, host)
 }
@@ -47,10 +71,12 @@ func (a attempts) Increment(ctx context.Context, code, method, host string) {
 type durations struct{ next clientmetrics.LatencyMetric }
 
 func (d durations) Observe(ctx context.Context, method string, u url.URL, took time.Duration) {
-	if q, inPass := ctx.Value(queueKey{}).(*queue); inPass && took >= slowRequest {
-		q.pushedBack()
-	} else if inPass && took >= busyRequest {
-		q.serverIsBusy(took)
+	for l := listenersOf(ctx); l != nil && took >= busyRequest; l = l.outer {
+		if took >= SlowRequest {
+			l.PushedBack()
+		} else {
+			l.ServerIsBusy(took)
+		}
 	}
 	d.next.Observe(ctx, method, u, took)
 }
