@@ -32,13 +32,12 @@ func TestAReleaseFromInstallToDeletion(t *testing.T) {
 	s.Edit(config, func() { config.Data["colour"] = "pink" })
 	s.awaitData("web-settings", "colour", "red")
 	s.Settle()
-	equal(t, "requests for a repair", 1, len(s.Proxy.Requests().Counted()))
-	s.wantWrites("apply web-settings")
+	s.wantRequests("apply configmaps")
 
 	s.set("colour", "blue")
 	s.AwaitReady(s.app)
 	s.Settle()
-	s.wantWrites("patch "+recordName, "apply web-settings")
+	s.wantRequests("get apps", "patch secrets", "apply configmaps", "update apps") // the first change after a restart reads the primary
 
 	// The next version of the chart drops one kind and adds another.
 	s.chart.Source = files(service, login, server)
@@ -200,8 +199,11 @@ func TestUnderANarrowedCache(t *testing.T) {
 		configMapYAML("copy", "", `text: '{{ dig "data" "text" "none" (lookup "v1" "ConfigMap" .Release.Namespace "given") }}'`))
 	var w *workflow.Workflow[*app]
 	s.StartOperator(harness.Config{
-		Options: func(options manager.Options) manager.Options { w = build(t, s.chart); return workflow.Narrow(options, w) },
-		Setup:   func(mgr manager.Manager) error { return w.SetupWithManager(mgr) },
+		Options: func(options manager.Options) manager.Options {
+			w = build(t, s.chart)
+			return workflow.Narrow(options, w)
+		},
+		Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) },
 	})
 	s.Create(s.app)
 	s.AwaitReady(s.app)

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -189,7 +190,7 @@ func (r *release[P]) createHook(name string, h hook, step string, onDelete bool)
 	switch {
 	case onDelete && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return nil, skipped("its namespace is terminating")
-	case onDelete && apierrors.IsNotFound(err):
+	case onDelete && (apierrors.IsNotFound(err) || meta.IsNoMatchError(err)):
 		return nil, skipped("its namespace or its kind has gone")
 	case err != nil:
 		return nil, err
@@ -230,7 +231,7 @@ func outcomeOf(live *unstructured.Unstructured) (finished bool, failure string) 
 	switch id := idOf(live); {
 	case id.is(jobKind):
 		if failed := condition(live, "Failed"); failed != nil {
-			return true, reasonIn(failed)
+			return true, strings.TrimSuffix(reasonIn(failed)+" ("+textAt(failed, "message")+")", " ()")
 		}
 		return condition(live, "Complete") != nil, ""
 	case id.is(podKind):

@@ -96,6 +96,20 @@ func TestAFailedHookSaysWhyAndHowToGoOn(t *testing.T) {
 	}
 }
 
+func TestAPodAsAHook(t *testing.T) {
+	s := newSite(t, settings, "apiVersion: v1\nkind: Pod\nmetadata: {name: check, "+hookOn("pre-install", 0, "hook-succeeded")+"}\n"+
+		"spec: {restartPolicy: Never, containers: [{name: main, image: check}]}\n")
+	pod := &corev1.Pod{ObjectMeta: s.Meta("check")}
+	s.planPods("check", cluster.PodFailing)
+	s.start()
+	s.Create(s.app)
+	s.AwaitUnready(s.app, "/check has failed: container main exited with 1")
+	s.planPods("", cluster.PodHealthy)
+	s.Delete(pod)
+	s.AwaitReady(s.app)
+	s.AwaitGone(pod)
+}
+
 func TestAChangeStopsAHookThatIsStuck(t *testing.T) {
 	s := newSite(t, settings, unless("less", jobYAML("prepare", hookOn("pre-install", 0, ""), "")), jobYAML("seed", hookOn("post-install", 0, ""), ""))
 	s.planPods("web-prepare", cluster.PodUnready)
@@ -141,57 +155,72 @@ func TestAHookMayBecomeAPlainObject(t *testing.T) {
 	s.wantRemaining()
 }
 
-// The operator is killed after each of its writes, and never hears the answer.
-func TestAKillNeitherLosesNorRepeatsAHook(t *testing.T) {
-	const everyChange = "pre-install,pre-upgrade,pre-delete"
-	expiring := strings.Replace(jobYAML("post", hookOn("post-install,post-upgrade,post-delete", 0, ""), ""), "backoffLimit", "ttlSecondsAfterFinished: 0\n  backoffLimit", 1)
-	s := newSite(t, settings, login, jobYAML("pre", hookOn(everyChange, 0, "hook-succeeded"), ""), expiring)
+// killAfterEachWrite restarts the operator after each write, whose answer it never hears, until done returns nil.
+func (s *site) killAfterEachWrite(cause func(), done func(context.Context) error) {
+	s.T.Helper()
 	var killed atomic.Bool
-	s.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	defer s.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if r.IsWrite() && r.Subresource == "" && forward()/100 == 2 {
 			s.Proxy.Cut()
 			killed.Store(true)
 			return proxy.ErrDisconnect
 		}
 		return nil
-	})
-	s.start()
+	})()
 	kills := 0
-	until := func(done func(context.Context) error, want ...string) {
-		t.Helper()
-		s.Await("the change is through", func(ctx context.Context) error {
-			if killed.Load() {
-				s.Stop()
-				killed.Store(false)
-				s.Proxy.Restore()
-				s.Start()
-				kills++
-			}
-			return done(ctx)
-		})
-		equal(t, "writes", want, slices.DeleteFunc(s.writes(), func(write string) bool {
-			return strings.HasSuffix(write, " web-post") && write != "create web-post" // it may have expired by then
-		}))
-	}
-	ready := func(ctx context.Context) error {
-		_, err := harness.CheckCondition(ctx, s.Client, s.app, "Ready", metav1.ConditionTrue)
-		return err
-	}
-
-	s.Create(s.app)
-	until(ready, "create "+recordName, "create web-pre", "delete web-pre", "apply web-settings", "apply web-login", "create web-post", "patch "+recordName)
-	s.AwaitGone(s.job("web-post"))
-	s.set("colour", "blue")
-	until(ready, "patch "+recordName, "create web-pre", "delete web-pre", "apply web-settings", "create web-post", "patch "+recordName)
-	s.Delete(s.app)
-	until(func(ctx context.Context) error {
-		if err := s.Client.Get(ctx, client.ObjectKeyFromObject(s.app), s.app); err != nil {
-			return client.IgnoreNotFound(err)
+	cause()
+	s.Await("the change is through", func(ctx context.Context) error {
+		if killed.Load() {
+			s.Stop()
+			killed.Store(false)
+			s.Proxy.Restore()
+			s.Start()
+			kills++
 		}
-		return errors.New("it is still there")
-	}, "create web-pre", "delete web-pre", "delete web-login", "delete web-settings", "create web-post", "delete "+recordName)
-	s.wantRemaining()
-	t.Logf("%d kills", kills)
+		return done(ctx)
+	})
+	s.T.Logf("%d kills", kills)
+}
+
+func (s *site) isReady(ctx context.Context) error {
+	_, err := harness.CheckCondition(ctx, s.Client, s.app, "Ready", metav1.ConditionTrue)
+	return err
+}
+
+func TestAKillNeitherLosesNorRepeatsAHook(t *testing.T) {
+	t.Parallel()
+	begin := func(t *testing.T, event string) *site {
+		expiring := strings.Replace(jobYAML("post", hookOn("post-"+event, 0, ""), ""), "backoffLimit", "ttlSecondsAfterFinished: 0\n  backoffLimit", 1)
+		return newSite(t, settings, login, jobYAML("pre", hookOn("pre-"+event, 0, "hook-succeeded"), ""), expiring)
+	}
+	t.Run("install", func(t *testing.T) {
+		s := begin(t, "install")
+		s.start()
+		s.killAfterEachWrite(func() { s.Create(s.app) }, s.isReady)
+		s.wantWrites("create "+recordName, "create web-pre", "delete web-pre", "apply web-settings", "apply web-login", "create web-post", "patch web-post", "patch "+recordName)
+		s.AwaitGone(s.job("web-post"))
+	})
+	t.Run("upgrade", func(t *testing.T) {
+		s := begin(t, "upgrade")
+		s.install()
+		s.writes()
+		s.killAfterEachWrite(func() { s.set("colour", "blue") }, s.isReady)
+		s.wantWrites("patch "+recordName, "create web-pre", "delete web-pre", "apply web-settings", "create web-post", "patch web-post", "patch "+recordName)
+	})
+	t.Run("delete", func(t *testing.T) {
+		s := begin(t, "delete")
+		s.install()
+		s.writes()
+		s.killAfterEachWrite(func() { s.Delete(s.app) }, func(ctx context.Context) error {
+			if err := s.Client.Get(ctx, client.ObjectKeyFromObject(s.app), s.app); err != nil {
+				return client.IgnoreNotFound(err)
+			}
+			return errors.New("it is still there")
+		})
+		equal(t, "writes", []string{"create web-pre", "delete web-pre", "delete web-login", "delete web-settings", "create web-post", "patch web-post", "delete " + recordName},
+			slices.DeleteFunc(s.writes(), func(write string) bool { return write == "delete web-post" })) // it may have expired by then
+		s.wantRemaining()
+	})
 }
 
 var deleteHooks = []string{

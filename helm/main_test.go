@@ -199,8 +199,8 @@ func (s *site) configMap(name string) *corev1.ConfigMap {
 }
 func (s *site) secret(name string) *corev1.Secret { return &corev1.Secret{ObjectMeta: s.Meta(name)} }
 func (s *site) job(name string) *batchv1.Job      { return &batchv1.Job{ObjectMeta: s.Meta(name)} }
-func (s *site) deployment(name string) *appsv1.Deployment {
-	return &appsv1.Deployment{ObjectMeta: s.Meta(name)}
+func (s *site) server() *appsv1.Deployment {
+	return &appsv1.Deployment{ObjectMeta: s.Meta("web-server")}
 }
 
 func (s *site) password() string {
@@ -234,6 +234,16 @@ func describe(requests proxy.Requests) (writes []string) {
 func (s *site) wantWrites(want ...string) {
 	s.T.Helper()
 	equal(s.T, "writes", want, s.writes())
+}
+
+// wantRequests checks all that counts as a request, reads included.
+func (s *site) wantRequests(want ...string) {
+	s.T.Helper()
+	var got []string
+	for _, r := range s.Proxy.Reset().Counted() {
+		got = append(got, r.Verb+" "+r.Resource)
+	}
+	equal(s.T, "requests", want, got)
 }
 
 func equal[T any](t testing.TB, what string, want, got T) {
@@ -323,5 +333,5 @@ func asRestored[T client.Object](obj T) T {
 }
 
 func generatedKeys(record *corev1.Secret) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(record.Data)), func(key string) bool { return key == "release" || key == "digest" })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(record.Data)), func(key string) bool { return key == "release" || key == "digest" || key == "generated.json" })
 }

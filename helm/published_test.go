@@ -181,9 +181,7 @@ func (p *published) wantRepairs() {
 			p.T.Fatalf("the edit of %s changes nothing", name)
 		}
 		p.Await(name+" is repaired", func(context.Context) error {
-			after := content(harness.Read(p.Fixture, obj))
-			unstructured.RemoveNestedField(after, "spec", "selector", "edited") // a field that someone has added is theirs
-			if diff := cmp.Diff(before, after); diff != "" {
+			if diff := cmp.Diff(before, content(harness.Read(p.Fixture, obj))); diff != "" {
 				return fmt.Errorf("%s", diff)
 			}
 			return nil
@@ -268,21 +266,14 @@ func TestPublishedHarborKeepsItsSecrets(t *testing.T) {
 }
 
 // helm runs the real program, which is told of this cluster and of no other.
-func (p *published) helm(args ...string) (string, error) {
+func (p *published) helm(args ...string) error {
 	home := p.T.TempDir()
 	cmd := exec.CommandContext(p.T.Context(), "helm", append(args, "--kubeconfig", p.Cluster.Kubeconfig, "--namespace", p.Namespace)...)
 	cmd.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("helm %v: %w: %s", args, err, out)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("helm %v: %w: %s", args, err, out)
 	}
-	return string(out), err
-}
-
-func (p *published) mustHelm(args ...string) {
-	p.T.Helper()
-	_, err := p.helm(args...)
-	p.Must(err)
+	return nil
 }
 
 func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
@@ -290,7 +281,7 @@ func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 		t.Run(fmt.Sprint("revision ", revision), func(t *testing.T) {
 			p := newPublished(t, "harbor", "")
 			for range revision {
-				p.mustHelm("upgrade", "--install", "web", p.folder, "--wait")
+				p.Must(p.helm("upgrade", "--install", "web", p.folder, "--wait"))
 			}
 			before := p.identity()
 			p.chart.Adopt = true
@@ -299,7 +290,7 @@ func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 			if record := string(harness.Read(p.Fixture, p.secret(recordName)).Data["release"]); !strings.Contains(record, fmt.Sprintf(`"revision":%d,`, revision)) {
 				t.Error("the takeover was taken for an upgrade")
 			}
-			if _, err := p.helm("uninstall", "web"); err == nil || !strings.Contains(err.Error(), "not found") {
+			if err := p.helm("uninstall", "web"); err == nil || !strings.Contains(err.Error(), "not found") {
 				t.Errorf("helm uninstall gave %v; want it to find nothing", err)
 			}
 			p.wantSilence()
@@ -313,7 +304,7 @@ func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 			for i := 1; i <= revision; i++ {
 				p.Must(p.Patch(p.helmSecret(i), `{"metadata":{"labels":{"owner":"helm"}}}`))
 			}
-			p.mustHelm("upgrade", "web", p.folder, "--take-ownership", "--force-conflicts", "--wait")
+			p.Must(p.helm("upgrade", "web", p.folder, "--take-ownership", "--force-conflicts", "--wait"))
 			after := p.identity()
 			for name, uid := range before.UIDs {
 				if !strings.HasPrefix(name, "Pod ") && after.UIDs[name] != uid {
@@ -335,7 +326,7 @@ func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 
 func TestPublishedIngressIsTakenOverWithNoHook(t *testing.T) {
 	p := newPublished(t, "ingress-nginx", "")
-	p.mustHelm("install", "web", p.folder)
+	p.Must(p.helm("install", "web", p.folder))
 	p.chart.Adopt = true
 	p.install()
 	equal(t, "writes of Jobs", nil, p.Proxy.Requests().For("jobs").Writes())

@@ -2,6 +2,7 @@ package helm_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -151,7 +152,7 @@ func TestWhatAdministratorsDo(t *testing.T) {
 		},
 		"restore": func(s *site) {
 			s.Stop()
-			all := []client.Object{s.app, s.secret(recordName), s.secret("web-login"), s.deployment("web-server"), s.job("web-migrate")}
+			all := []client.Object{s.app, s.secret(recordName), s.secret("web-login"), s.server(), s.job("web-migrate")}
 			var backup []client.Object
 			for _, obj := range all {
 				backup = append(backup, asRestored(harness.Read(s.Fixture, obj)))
@@ -173,7 +174,7 @@ func TestWhatAdministratorsDo(t *testing.T) {
 			s.set("image", "2")
 			s.AwaitReady(s.app)
 			s.Settle()
-			password, before := s.password(), harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template
+			password, before := s.password(), harness.Read(s.Fixture, s.server()).Spec.Template
 			equal(t, "the revision", "2 false", before.Annotations["revision"])
 			s.writes()
 
@@ -181,12 +182,54 @@ func TestWhatAdministratorsDo(t *testing.T) {
 			s.AwaitReady(s.app)
 			s.Settle()
 			equal(t, "the password", password, s.password())
-			equal(t, "the pods", before, harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template)
+			equal(t, "the pods", before, harness.Read(s.Fixture, s.server()).Spec.Template)
 			equal(t, "writes of hooks or the record", nil, describe(s.Proxy.Requests().Where(func(r proxy.Request) bool {
 				return r.Resource == "jobs" || r.Name == recordName
 			})))
 			s.uninstall()
 			s.wantRemaining()
+		})
+	}
+}
+
+func TestAnOrphanedRecordWithNoObjectsIsInstalledAgain(t *testing.T) {
+	s := newSite(t, login, configMapYAML("note", hookOn("pre-install", 0, "hook-succeeded"), ""))
+	s.install()
+	password := s.password()
+	s.uninstall(client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	s.Delete(s.secret("web-login"))
+	s.writes()
+	s.recreate()
+	s.AwaitReady(s.app)
+	s.wantWrites("patch "+recordName, "create web-note", "delete web-note", "apply web-login", "patch "+recordName)
+	equal(t, "the password", password, s.password())
+}
+
+func TestWhatElseKeepsTheValues(t *testing.T) {
+	const claim = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: data}\n"
+	retain := func(name string) func(*app, client.Object) bool {
+		return func(_ *app, obj client.Object) bool { return obj.GetName() == name }
+	}
+	for name, c := range map[string]struct {
+		template string
+		retain   func(*app, client.Object) bool
+		kept     bool
+	}{
+		"a claim":                     {template: claim, kept: true},
+		"a claim that goes":           {template: claim, retain: retain("")},
+		"the user's claim":            {template: jobYAML("fill", "", "volumes: [{name: v, persistentVolumeClaim: {claimName: data-web-db-old}}]"), kept: true},
+		"a claim with a similar name": {template: database},
+		"a Secret that is kept":       {template: secretYAML("key", "annotations: {helm.sh/resource-policy: keep}", ""), kept: true},
+		"Retain":                      {template: settings, retain: retain(recordName), kept: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source := newChart(files(login, c.template))
+			source.Retain = c.retain
+			k := workflowtest.New(t, build(t, source), scheme, &app{ObjectMeta: metav1.ObjectMeta{Name: "web"}},
+				&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data-web-db-old"}})
+			k.Converge()
+			k.Delete()
+			equal(t, "it is kept", c.kept, !slices.Contains(k.Converge().Writes, "delete Secret "+recordName))
 		})
 	}
 }
@@ -212,4 +255,24 @@ func TestRemovingAKeyMakesThatValueAgain(t *testing.T) {
 	delete(record.Data, generatedKeys(record)[0])
 	harness.Must(t, k.Client.Update(t.Context(), record))
 	k.Pass().WantWrites("update Secret "+recordName, "update Chart Secret default/"+recordName, "update Secret web-login")
+}
+
+func TestAValueThatTheChartLooksUpIsMadeAgain(t *testing.T) {
+	source := files(secretYAML("login", "",
+		`password: '{{ dig "data" "password" "" (lookup "v1" "Secret" .Release.Namespace "web-login") | b64dec | default (randAlphaNum 20) }}'`), settings)
+	k := workflowtest.New(t, build(t, newChart(source)), scheme, &app{ObjectMeta: metav1.ObjectMeta{Name: "web"}})
+	k.Converge()
+	k.Edit(func(a *app) { setValue(a, "colour", "blue") })
+	k.Converge()
+	record, before, after := &corev1.Secret{}, &corev1.Secret{}, &corev1.Secret{}
+	k.Get(recordName, record)
+	k.Get("web-login", before)
+
+	delete(record.Data, generatedKeys(record)[0])
+	delete(record.Data, "digest")
+	harness.Must(t, errors.Join(k.Client.Update(t.Context(), record), k.Client.Delete(t.Context(), before)))
+	k.Converge()
+	if k.Get("web-login", after); len(after.Data["password"]) != 20 || string(after.Data["password"]) == string(before.Data["password"]) {
+		t.Errorf("the password was %q, and is %q", before.Data["password"], after.Data["password"])
+	}
 }

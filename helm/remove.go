@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -18,7 +19,7 @@ func (r *release[P]) remove() error {
 		return r.objects.Remove(r.s, r.primary)
 	}
 	var hooks []hook
-	if r.record.describesRelease() {
+	if r.record.describesRelease() && !r.record.TakingOver { // until then it is helm's, and goes on running
 		hooks = r.record.DeleteHooks
 	}
 	if err := r.beginRemoval(hooks); err != nil {
@@ -131,7 +132,7 @@ func (r *release[P]) valuesAreNeeded() (bool, error) {
 	}
 	claim, err := r.remainingClaim()
 	if claim != "" {
-		r.s.Eventf("Normal", "Retained", "%s is kept, because %s is, and its data may need the generated values", r.secretID(), claim)
+		r.s.Eventf(corev1.EventTypeNormal, "Retained", "%s is kept, because %s is, and its data may need the generated values", r.secretID(), claim)
 	}
 	return claim != "", err
 }

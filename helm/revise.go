@@ -22,12 +22,12 @@ func (r *release[P]) revise(stored *record) (*record, *output, error) {
 	if !stored.describesRelease() || r.state.Value.Removing {
 		return r.firstRevision(stored)
 	}
-	if _, known := r.state.Value.release(); !known && !stored.TakingOver { // it may have gone back to helm meanwhile
-		if history, err := r.readHelmHistory(); err != nil {
-			return nil, nil, err
-		} else if history != nil {
-			return r.firstRevision(stored)
-		}
+	if outdated, err := r.isOutdated(stored); err != nil {
+		return nil, nil, err
+	} else if outdated {
+		left := *stored
+		left.Removed = true
+		return r.firstRevision(&left)
 	}
 
 	out, err := r.renderAgain(stored)
@@ -44,6 +44,25 @@ func (r *release[P]) revise(stored *record) (*record, *output, error) {
 		return nil, nil, err
 	}
 	return stored.with(out, upgrade), out, nil
+}
+
+// isOutdated is for a record that the state does not vouch for, such as an orphaned one. Since it
+// was written, the release may have gone back to helm, or its objects may have been deleted.
+func (r *release[P]) isOutdated(stored *record) (bool, error) {
+	if r.state.Value.Installed || stored.TakingOver || stored.Pending != "" && len(r.state.Value.IDs) > 0 {
+		return false, nil
+	}
+	if history, err := r.readHelmHistory(); err != nil || history != nil || stored.Pending != "" {
+		return history != nil, err
+	}
+	out, err := r.renderAgain(stored)
+	if err != nil && !mayPass(err) {
+		return false, nil // the next render says why
+	} else if err != nil {
+		return false, err
+	}
+	found, err := r.survey(out)
+	return !found.weRun && len(found.live) < len(out.objects), err
 }
 
 // mayPass reports whether a render has failed for another reason than its input.

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -102,7 +103,7 @@ func (r *release[P]) warnOfLeftovers(history *helmHistory, out *output) {
 	}
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(left)) {
-		errs = append(errs, fmt.Errorf("%s", name))
+		errs = append(errs, errors.New(name))
 	}
 	if errs != nil {
 		r.s.Eventf(corev1.EventTypeWarning, "LeftBehind", "helm installed these, and the chart no longer has them, so remove them by hand: %v", dependent.Join(errs...))

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	rendering "github.com/espalier/espalier/helm/internal/chart"
+	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/harness"
 )
 
@@ -79,7 +80,7 @@ func (s *site) helmSecret(revision int) *corev1.Secret {
 func TestTakeover(t *testing.T) {
 	s := newSite(t, installedByHelm...)
 	uids := s.helmInstall(2, "deployed")
-	password, pods := s.password(), harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template
+	password, pods := s.password(), harness.Read(s.Fixture, s.server()).Spec.Template
 	s.start()
 	s.Create(s.app)
 	s.AwaitUnready(s.app, "set Adopt to take it over")
@@ -95,17 +96,17 @@ func TestTakeover(t *testing.T) {
 	equal(t, "the UIDs", uids, map[string]types.UID{
 		"ConfigMap web-settings": harness.Read(s.Fixture, s.configMap("web-settings")).UID,
 		"Secret web-login":       harness.Read(s.Fixture, s.secret("web-login")).UID,
-		"Deployment web-server":  harness.Read(s.Fixture, s.deployment("web-server")).UID,
+		"Deployment web-server":  harness.Read(s.Fixture, s.server()).UID,
 		"Job web-prepare":        harness.Read(s.Fixture, s.job("web-prepare")).UID,
 		"Job web-migrate":        harness.Read(s.Fixture, s.job("web-migrate")).UID,
 	})
 	s.wantSilence()
-	equal(t, "the pods", pods, harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template)
+	equal(t, "the pods", pods, harness.Read(s.Fixture, s.server()).Spec.Template)
 
 	s.set("colour", "blue")
 	s.AwaitReady(s.app)
 	s.wantWrites("patch "+recordName, "delete web-migrate", "create web-migrate", "apply web-settings", "apply web-server", "patch "+recordName)
-	equal(t, "the revision", "3", harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template.Annotations["revision"])
+	equal(t, "the revision", "3", harness.Read(s.Fixture, s.server()).Spec.Template.Annotations["revision"])
 	equal(t, "the password", password, s.password())
 	s.wantHidden(password)
 
@@ -164,4 +165,30 @@ func TestATakeoverWithoutHelmsSecrets(t *testing.T) {
 	s.install()
 	equal(t, "the password", password, s.password())
 	equal(t, "writes of hooks", nil, s.Proxy.Requests().For("jobs").Writes())
+}
+
+func TestAKillInATakeoverKeepsTheValues(t *testing.T) {
+	s := newSite(t, installedByHelm...)
+	s.chart.Adopt = true
+	s.helmInstall(2, "deployed")
+	password, pods := s.password(), harness.Read(s.Fixture, s.server()).Spec.Template
+	s.start()
+	s.killAfterEachWrite(func() { s.Create(s.app) }, s.isReady)
+	equal(t, "the password", password, s.password())
+	equal(t, "the pods", pods, harness.Read(s.Fixture, s.server()).Spec.Template)
+	equal(t, "writes of hooks", nil, s.Proxy.Requests().For("jobs").Writes())
+	equal(t, "the owner of Helm's Secret", "espalier", harness.Read(s.Fixture, s.helmSecret(2)).Labels["owner"])
+}
+
+func TestGivingUpATakeoverLeavesHelmsRelease(t *testing.T) {
+	s := newSite(t, settings, login, onlyIf("colour", jobYAML("migrate", hookOn("pre-upgrade", 0, ""), "")+"---\n"+jobYAML("wipe", hookOn("pre-delete", 0, ""), "")))
+	s.chart.Adopt = true
+	s.helmInstall(1, "deployed")
+	s.planPods("web-migrate", cluster.PodUnready)
+	setValue(s.app, "colour", "blue")
+	s.start()
+	s.Create(s.app)
+	s.AwaitUnready(s.app, "web-migrate has not completed")
+	s.uninstall()
+	s.wantWrites("create "+recordName, "create web-migrate", "delete web-migrate", "delete "+recordName)
 }

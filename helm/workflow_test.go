@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,6 +56,14 @@ func TestWithTheKit(t *testing.T) {
 	if writes := k.Converge().Writes; !slices.Contains(writes, "run Chart pre-delete hook Job default/web-migrate") || !slices.Contains(writes, "delete Secret "+recordName) {
 		t.Errorf("the deletion wrote %q", writes)
 	}
+}
+
+func TestCRDsWithTheKit(t *testing.T) {
+	source := files(settings)
+	source["crds/backup.yaml"] = &fstest.MapFile{Data: []byte(crdYAML("example.com"))}
+	k := workflowtest.New(t, build(t, newChart(source)), scheme, &app{ObjectMeta: metav1.ObjectMeta{Name: "web"}})
+	k.Pass().WantWrites("create CustomResourceDefinition backups.example.com", "create Chart CustomResourceDefinition backups.example.com")
+	k.Converge().WantState(workflow.Ready, "Chart")
 }
 
 func TestOneReleaseForEachItem(t *testing.T) {
@@ -121,7 +130,7 @@ func TestANewChartWaitsForItsSlot(t *testing.T) {
 
 			s.annotate("espalier.dev/rollout", "")
 			s.Await("the rollout has ended", func(context.Context) error {
-				if harness.Read(s.Fixture, s.deployment("web-server")).Spec.Template.Annotations["build"] != "two" ||
+				if harness.Read(s.Fixture, s.server()).Spec.Template.Annotations["build"] != "two" ||
 					strings.Contains(harness.Read(s.Fixture, s.app).Annotations[stateAnnotation], "/rollout") {
 					return errors.New("not yet")
 				}
