@@ -276,6 +276,25 @@ func (p *published) helm(args ...string) error {
 	return nil
 }
 
+// wantPlanToKeep checks that the plan of a takeover shows no change of a Secret's value or of a pod, and no such value.
+func (p *published) wantPlanToKeep(id identity) {
+	out := command(p.T, p.chart, "plan -f - -n "+p.Namespace+" --kubeconfig "+p.Cluster.Kubeconfig, 1, "sh.helm.release.v1.web.v1")
+	unwanted := []string{"[hidden, changed]", "checksum/"}
+	for _, data := range id.Secrets {
+		values, _ := data.(map[string]any)
+		for _, value := range values {
+			if value != "" {
+				unwanted = append(unwanted, value.(string))
+			}
+		}
+	}
+	for _, text := range unwanted {
+		if strings.Contains(out, text) {
+			p.T.Errorf("the plan has %q:\n%s", text, out)
+		}
+	}
+}
+
 func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 	for _, revision := range []int{1, 2} {
 		t.Run(fmt.Sprint("revision ", revision), func(t *testing.T) {
@@ -285,6 +304,7 @@ func TestPublishedHarborIsTakenOverAndHandedBack(t *testing.T) {
 			}
 			before := p.identity()
 			p.chart.Adopt = true
+			p.wantPlanToKeep(before)
 			p.install()
 			equal(t, "after the takeover", before, p.identity())
 			if record := string(harness.Read(p.Fixture, p.secret(recordName)).Data["release"]); !strings.Contains(record, fmt.Sprintf(`"revision":%d,`, revision)) {

@@ -234,6 +234,17 @@ func TestWhatElseKeepsTheValues(t *testing.T) {
 	}
 }
 
+func TestValuesStayIfTheirClaimsAreNotKnown(t *testing.T) {
+	k := workflowtest.New(t, build(t, newChart(files(login))), scheme, &app{ObjectMeta: metav1.ObjectMeta{Name: "web"}})
+	k.Converge()
+	record := &corev1.Secret{}
+	k.Get(recordName, record)
+	delete(record.Data, "release")
+	harness.Must(t, k.Client.Update(t.Context(), record))
+	k.Delete()
+	k.Converge().WantWrites("delete Secret web-login")
+}
+
 func TestACertificateIsRenewed(t *testing.T) {
 	source := files(`{{ $cert := genSelfSignedCert "shop" nil nil 30 }}`+"\n"+secretYAML("tls", "", "crt: {{ $cert.Cert | quote }}, key: {{ $cert.Key | quote }}"), login)
 	k := workflowtest.New(t, build(t, newChart(source)), scheme, &app{ObjectMeta: metav1.ObjectMeta{Name: "web"}})

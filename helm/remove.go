@@ -126,6 +126,8 @@ func (r *release[P]) removeRecord() error {
 func (r *release[P]) valuesAreNeeded() (bool, error) {
 	if len(r.record.generated) == 0 {
 		return false, nil
+	} else if r.record.ID == "" { // it has lost the list of claims
+		return true, nil
 	}
 	if retained, err := r.retains(r.record.secret); retained || r.record.Keeps || err != nil {
 		return true, err
