@@ -98,9 +98,16 @@ func TestBuildReportsABadSource(t *testing.T) {
 func TestKeepOutlivesTheChartAndThePrimary(t *testing.T) {
 	const keep = "annotations: {helm.sh/resource-policy: keep}"
 	s := newSite(t, settings, unless("less", configMapYAML("dropped", keep, "")), configMapYAML("kept", keep, ""), configMapYAML("chosen", "", ""))
-	s.chart.Retain = func(_ *app, obj client.Object) bool { return obj.GetName() == "web-chosen" }
 	s.install()
 	s.set("less", "yes")
+	s.AwaitReady(s.app)
+	s.uninstall(client.PropagationPolicy(metav1.DeletePropagationForeground))
+	s.wantRemaining("web-dropped", "web-kept")
+
+	s.chart.Retain = func(_ *app, obj client.Object) bool { return obj.GetName() == "web-chosen" }
+	s.Stop()
+	s.Start()
+	s.recreate()
 	s.AwaitReady(s.app)
 	s.uninstall()
 	s.wantRemaining("web-chosen", "web-dropped", "web-kept")

@@ -276,6 +276,21 @@ func TestDeleteHooks(t *testing.T) {
 		s.uninstall(client.PropagationPolicy(metav1.DeletePropagationOrphan))
 		s.wantWrites()
 	})
+	t.Run("orphan with no operator", func(t *testing.T) {
+		s := begin(t)
+		s.Stop()
+		s.Delete(s.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+		s.Await("the garbage collector has finished", func(context.Context) error {
+			if slices.Contains(harness.Read(s.Fixture, s.app).Finalizers, metav1.FinalizerOrphanDependents) {
+				return errors.New("not yet")
+			}
+			return nil
+		})
+		s.Start()
+		s.AwaitGone(s.app)
+		s.wantWrites()
+		s.wantRemaining(recordName, "web-settings")
+	})
 	t.Run("an input has gone", func(t *testing.T) {
 		s := begin(t)
 		s.Stop()
@@ -288,6 +303,7 @@ func TestDeleteHooks(t *testing.T) {
 	})
 	t.Run("foreground", func(t *testing.T) {
 		s := begin(t)
+		s.planPods("web-drain", cluster.PodPending) // as one would be whose ConfigMap the garbage collector has taken
 		s.uninstall(client.PropagationPolicy(metav1.DeletePropagationForeground))
 		s.wantRemaining()
 	})

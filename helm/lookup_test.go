@@ -37,6 +37,7 @@ func TestLookupIsWatchedAndKeepsToItsNamespace(t *testing.T) {
 		harness.Read(s.Fixture, s.configMap("web-copy")).Data)
 	s.wantSilence()
 	equal(t, "warnings", 1, s.countEvents("LookupRefused"))
+	equal(t, "reports of drift", 0, s.countEvents("DriftRepaired"))
 }
 
 func TestAChartThatLooksUpItsOwnObjectsSettles(t *testing.T) {

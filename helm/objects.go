@@ -20,29 +20,29 @@ const (
 
 // newObjects returns the part that has the objects of the templates.
 func (r *release[P]) newObjects() *dependent.Manifests[P] {
-	return &dependent.Manifests[P]{
+	objects := &dependent.Manifests[P]{
 		Desired: func(s *dependent.Scope, _ P) ([]client.Object, error) {
 			if r.desired == nil {
 				return r.objects.Current(s), nil
 			}
 			return r.desired, nil
 		},
-		Ready:  r.chart.Ready,
-		Retain: r.chart.retains,
+		Ready: r.chart.Ready,
 		Adopt: func(_ P, live client.Object) bool {
 			return r.chart.Adopt && r.isHelms(live) || r.hasOurMark(live) // a hook may become a plain object
 		},
 	}
+	if r.chart.Retain != nil { // with any Retain no object has an owner reference, by which an orphaning could be told later
+		objects.Retain = r.chart.retains
+	}
+	return objects
 }
 
 func (c *Chart[P]) retains(primary P, obj client.Object) bool {
-	switch {
-	case isKept(obj):
-		return true
-	case c.Retain != nil:
-		return c.Retain(primary, obj)
+	if c.Retain == nil {
+		return dependent.DefaultRetain(obj)
 	}
-	return dependent.DefaultRetain(obj)
+	return isKept(obj) || c.Retain(primary, obj)
 }
 
 func (r *release[P]) retains(obj client.Object) (bool, error) {
