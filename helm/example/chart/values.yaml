@@ -1,0 +1,6 @@
+database:
+  secret: "" # its key uri leads to the database
+  checksum: ""
+replicas: 1
+settings: {}
+extraObjects: []
