@@ -11,6 +11,7 @@ bench: ## Measure Espalier beside other ways to write an operator (PART=, PEERS=
 	@go -C test/bench build -o ../../bin/bench/bench .
 	@assets=$$(hack/install control-plane) && KUBEBUILDER_ASSETS=$$assets \
 		bin/bench/bench -out bin/bench -part '$(PART)' -peers '$(PEERS)' -shrink $(SHRINK) -rounds $(ROUNDS) -keep=$(KEEP)
+	@[ '$(PART)' != . ] || $(MAKE) --no-print-directory bench-helm
 
 # The first line checks the module's own go.mod and go.sum. The rest share the library's caches, for
 # which the linter must also run from this folder.
