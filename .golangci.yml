@@ -2,7 +2,7 @@ version: "2"
 
 run:
   relative-path-mode: cfg
-  build-tags: [compat, e2e, kubebuilder, monitoring, postgres, published, tutorial]
+  build-tags: [compat, e2e, install, kubebuilder, monitoring, postgres, published, tutorial]
 
 issues:
   max-issues-per-linter: 0
@@ -33,7 +33,7 @@ linters:
       # What is deprecated in these words is so for authors, and the examples stand for them.
       - linters: [staticcheck]
         text: "SA1019: .* only for Espalier's own use"
-        path-except: ^examples/
+        path-except: ^(examples|helm/example)/
   settings:
     misspell:
       locale: UK
@@ -121,6 +121,24 @@ linters:
           files: ["${base-path}/test/cluster/**"]
           deny:
             - {pkg: github.com/espalier/espalier/examples/, desc: imports point down}
+        helm:
+          files: ["${base-path}/helm/**"]
+          deny:
+            - {pkg: github.com/espalier/espalier/internal/, desc: another module has only the public API}
+            - {pkg: helm.sh/helm/v4/pkg/action, desc: "it would bring kubectl, the registries and the SQL drivers"}
+        helm-example:
+          files: ["${base-path}/helm/example/**"]
+          deny:
+            - {pkg: github.com/espalier/espalier/helm/internal/, desc: examples use the public API alone}
+        chart:
+          files: ["${base-path}/helm/internal/chart/**"]
+          deny:
+            - {pkg: github.com/espalier/espalier/, desc: a chart knows nothing of passes}
+        root:
+          files: ["$all", "!${base-path}/helm/**"]
+          deny:
+            - {pkg: helm.sh/, desc: users of the root module download nothing of Helm}
+            - {pkg: github.com/espalier/espalier/helm, desc: users of the root module download nothing of Helm}
         examples:
           files: ["${base-path}/examples/**"]
           deny:

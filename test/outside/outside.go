@@ -23,7 +23,7 @@ var block = regexp.MustCompile("(?ms)(?:^`([^`\n]+)`:\n\n)?^```(\\w+)\n(.*?)^```
 
 // Scripts turns each block of a page under docs/ into a shell script, which writes its file or runs its commands.
 func Scripts(t *testing.T, name string) (scripts []string) {
-	page, err := os.ReadFile("../../docs/" + name)
+	page, err := os.ReadFile(filepath.Join("../../docs", name))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,9 +86,15 @@ func FromGit(_ *testing.T, repository string) []string {
 
 // FromZip serves the module from a folder, in front of the usual proxy.
 func FromZip(t *testing.T, repository string) []string {
-	version, proxy := fmt.Sprint("v0.0.0-test.", time.Now().Unix()), t.TempDir()
-	versions := filepath.Join(proxy, espalier, "@v")
-	Run(t, repository, []string{"VERSIONS=" + versions, "VERSION=" + version}, `mkdir -p "$VERSIONS"
+	proxy := t.TempDir()
+	Publish(t, proxy, espalier, fmt.Sprint("v0.0.0-test.", time.Now().Unix()), repository)
+	return FromProxy(t, proxy)
+}
+
+// Publish puts the module in source into the folder of a proxy, as that version.
+func Publish(t *testing.T, proxy, path, version, source string) {
+	versions := filepath.Join(proxy, path, "@v")
+	Run(t, source, []string{"VERSIONS=" + versions, "VERSION=" + version}, `mkdir -p "$VERSIONS"
 		echo "$VERSION" > "$VERSIONS/list"
 		echo "{\"Version\": \"$VERSION\"}" > "$VERSIONS/$VERSION.info"
 		cp go.mod "$VERSIONS/$VERSION.mod"`)
@@ -97,18 +103,23 @@ func FromZip(t *testing.T, repository string) []string {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	if err := zip.CreateFromDir(file, module.Version{Path: espalier, Version: version}, repository); err != nil {
+	if err := zip.CreateFromDir(file, module.Version{Path: path, Version: version}, source); err != nil {
 		t.Fatal(err)
 	}
-	usual := strings.TrimSpace(Run(t, repository, nil, "go env GOPROXY"))
+}
+
+// FromProxy returns the environment in which go asks that folder before the usual proxy.
+func FromProxy(t *testing.T, proxy string) []string {
+	usual := strings.TrimSpace(Run(t, proxy, nil, "go env GOPROXY"))
 	return []string{"GONOSUMDB=" + espalier, "GOPROXY=file://" + proxy + "," + usual}
 }
 
-// Evict takes the test's version of Espalier out of the module cache.
+// Evict takes the test's versions of Espalier's modules out of the module cache.
 func Evict(t *testing.T, dir string) {
-	Run(t, dir, []string{"MODULE=" + espalier}, `version=$(awk -v m="$MODULE" '{ sub(/^require /, "") } $1 == m { print $2 }' go.mod)
-		[ -n "$version" ] || exit 0
-		cache=$(go env GOMODCACHE)
-		chmod -R u+w "$cache/$MODULE@$version"
-		rm -r "$cache/$MODULE@$version" "$cache/cache/download/$MODULE/@v/$version".*`)
+	Run(t, dir, []string{"MODULE=" + espalier}, `cache=$(go env GOMODCACHE)
+		awk -v m="$MODULE" '{ sub(/^require /, "") } $1 == m || $1 == m "/helm" { print $1, $2 }' go.mod |
+		while read -r module version; do
+			chmod -R u+w "$cache/$module@$version"
+			rm -r "$cache/$module@$version" "$cache/cache/download/$module/@v/$version".*
+		done`)
 }
