@@ -16,7 +16,7 @@ import (
 )
 
 // install returns what Helm's own engine renders, with new random values for each call.
-func (f files) install(t *testing.T, given string) (live []*unstructured.Unstructured) {
+func (f files) install(t *testing.T) (live []*unstructured.Unstructured) {
 	t.Helper()
 	var all []*file
 	for name, content := range f.fs() {
@@ -26,7 +26,7 @@ func (f files) install(t *testing.T, given string) (live []*unstructured.Unstruc
 	if err != nil {
 		t.Fatal(err)
 	}
-	top, err := util.ToRenderValues(chart, values(t, given), common.ReleaseOptions{Name: "one", Namespace: "apps"}, nil)
+	top, err := util.ToRenderValues(chart, nil, common.ReleaseOptions{Name: "one", Namespace: "apps"}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +81,7 @@ var released = files{
 }
 
 func TestATakeoverKeepsWhatHelmGenerated(t *testing.T) {
-	live := released.install(t, "")
+	live := released.install(t)
 	out := released.takeOver(t, live, Input{})
 	if diff := cmp.Diff(live, out.plain()); diff != "" {
 		t.Fatal(diff)
@@ -116,7 +116,7 @@ func TestATakeoverRenewsOnlyWhatHasExpired(t *testing.T) {
 	chart := files{"templates/a.yaml": `{{ $cert := genSelfSignedCertWithKey "web" nil nil 30 ` + newKey + ` }}` +
 		secret("a", "crt: {{ quote $cert.Cert }}", "key: {{ quote $cert.Key }}")}
 	const day = 24 * time.Hour
-	live, start := chart.install(t, ""), time.Now()
+	live, start := chart.install(t), time.Now()
 	for today, renewal := range map[time.Duration]time.Duration{1: 20, 26: 28, 31: 51} {
 		out := chart.takeOver(t, live, Input{Now: start.Add(today * day)})
 		if got := changed(data(live), out.data()); (got != nil) != (today > 30) || out.RenewAt.Sub(start).Round(time.Hour) != renewal*day {
@@ -126,7 +126,7 @@ func TestATakeoverRenewsOnlyWhatHasExpired(t *testing.T) {
 }
 
 func TestATakeoverMakesWhatIsNotLive(t *testing.T) {
-	live := files{"templates/a.yaml": secret("a", "old: set by a person")}.install(t, "")
+	live := files{"templates/a.yaml": secret("a", "old: set by a person")}.install(t)
 	out := files{
 		"templates/a.yaml": secret("a", "old: {{ randAlpha 8 }}", "new: {{ randAlpha 8 | sha1sum | quote }}"),
 		"templates/b.yaml": secret("b", "new: {{ randAlpha 8 }}"),
@@ -155,7 +155,7 @@ func TestATakeoverNamesWhatItCannotKeep(t *testing.T) {
 		if c.installed == "" {
 			c.installed = c.chart
 		}
-		live := files{"templates/a.yaml": c.installed}.install(t, "")
+		live := files{"templates/a.yaml": c.installed}.install(t)
 		_, err := files{"templates/a.yaml": c.chart}.load(t).Recover(t.Context(), named(Input{}), live)
 		key, why, _ := strings.Cut(want, "*")
 		if err == nil || !strings.Contains(err.Error(), key) || !strings.Contains(err.Error(), why) || strings.Contains(err.Error(), "password") {
