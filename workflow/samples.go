@@ -25,7 +25,7 @@ import (
 // Manifests has returned or a dependent has read, and those that its roles and bindings grant, since nobody may grant more than they have.
 //
 // The samples must between them switch on all that users can. It is an error if none shows the objects of
-// some Manifests, unless that has Rules of its own.
+// some Manifests, unless that needs a cluster to be rendered and has Rules of its own. Only those then count.
 func (w *Workflow[P]) RulesFor(ctx context.Context, scheme *runtime.Scheme, mapper meta.RESTMapper, samples []P, given []client.Object, options ...SetupOption) ([]rbacv1.PolicyRule, error) {
 	found := sampled{shown: map[int]bool{}, unshown: map[int]string{}, plurals: map[schema.GroupKind]string{}}
 	for _, sample := range samples {
@@ -117,7 +117,7 @@ func (w *Workflow[P]) unsampled(s sampled) error {
 	var errs []error
 	for i := range w.graph.Nodes {
 		switch n := &w.graph.Nodes[i]; {
-		case n.Mixed == nil || n.Role != engine.Dependent || s.shown[i] || w.rules[n.Name] != nil:
+		case n.Mixed == nil || n.Role != engine.Dependent || s.shown[i] || s.unshown[i] != "" && w.rules[n.Name] != nil:
 		case s.unshown[i] != "":
 			errs = append(errs, fmt.Errorf("%s cannot be rendered without a cluster (%s); give the objects that it needs, or declare its Rules", n.Name, s.unshown[i]))
 		default:

@@ -173,11 +173,13 @@ func (p *Pass) walk() {
 		}
 		if p.Primary.Stopped() != nil || p.ctx.Err() != nil {
 			return
-		} else if p.Objects.NewKinds() {
+		}
+		if p.Objects.NewKinds() {
 			p.expandObjects()
 			p.Engine.Repeat()
 			continue
-		} else if p.Engine.AllFrozen() {
+		}
+		if p.Engine.AllFrozen() {
 			return
 		}
 		p.Primary.TimePassed()

@@ -5,7 +5,9 @@ import (
 	"testing"
 	"testing/fstest"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/yaml"
@@ -87,6 +89,25 @@ func TestManifestsWithoutACluster(t *testing.T) {
 	if _, clusterWide, _ := strings.Cut(roles, "\n---\n"); !strings.Contains(clusterWide, "- geese\n") {
 		t.Errorf("the ClusterRole lacks the kind that has no namespace:\n%s", roles)
 	}
+}
+
+func TestRulesOfItsOwnDoNotStandInForASample(t *testing.T) {
+	t.Parallel()
+	token := &dependent.Ref[*app, *corev1.Secret]{Name: func(*scope, *app) (string, error) { return "token", nil }}
+	b := workflow.New[*app]("vendor")
+	b.Add("Token", token)
+	b.Add("Vendor", &dependent.Manifests[*app]{
+		Options: dependent.Options{Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}}}},
+		Desired: func(s *scope, _ *app) ([]client.Object, error) {
+			return []client.Object{&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: token.Get(s).Name}}}, nil
+		},
+	}).DependsOn(token)
+	w, err := b.Build()
+	harness.Must(t, err)
+	sample := manifest("web", "{}")
+	run(t, w, "", "rbac").want(2, "give a sample")
+	run(t, w, sample, "rbac", "-f", "-").want(0, "Vendor cannot be rendered", "- pods\n").without("- services\n")
+	run(t, w, sample+"\n---\n{apiVersion: v1, kind: Secret, metadata: {name: token}}", "rbac", "-f", "-").want(0, "- services\n").without("cannot be rendered")
 }
 
 func TestManifestsOfALivePrimary(t *testing.T) {

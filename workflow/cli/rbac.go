@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -82,7 +81,7 @@ func (o *operator[P]) rbac() *cobra.Command {
 		if *rollout {
 			options = append(options, workflow.Rollout(workflow.RolloutOptions[P]{AtOnce: 1}))
 		}
-		samples, given, err := o.samples(command.Context(), known, documents)
+		samples, given, err := o.samples(command, known, documents)
 		if err != nil {
 			return err
 		}
@@ -113,8 +112,8 @@ func (o *operator[P]) rbac() *cobra.Command {
 }
 
 // samples returns the primaries among the documents, and the objects that they may refer to. It adds the CRDs that they render to those known.
-func (o *operator[P]) samples(ctx context.Context, known *definitions, documents []*manifest.Document) (samples []P, given []client.Object, _ error) {
-	documents = slices.DeleteFunc(slices.Clone(documents), isRole)
+func (o *operator[P]) samples(command *cobra.Command, known *definitions, documents []*manifest.Document) (samples []P, given []client.Object, _ error) {
+	ctx, documents := command.Context(), slices.DeleteFunc(slices.Clone(documents), isRole)
 	if !slices.ContainsFunc(o.w.Graph(), func(v workflow.Vertex) bool { return v.AnyKinds }) {
 		return nil, nil, nil
 	}
@@ -137,6 +136,11 @@ func (o *operator[P]) samples(ctx context.Context, known *definitions, documents
 		}
 		if err != nil {
 			return nil, nil, d.Wrap(err)
+		}
+		for _, missing := range rendering.Missing {
+			if missing.State != workflow.Failed {
+				warn(command, "%s: %s cannot be rendered, so any kinds that only a sample can tell are left out.", d, missing.Name)
+			}
 		}
 		samples, given = append(samples, sample), append(given, own...)
 	}
