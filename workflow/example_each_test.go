@@ -127,10 +127,10 @@ func ExampleRollout() {
 	orExit(0, err)
 }
 
-func ExampleWorkflow_RulesWith() {
+func ExampleWorkflow_RulesFor() {
 	w, scheme := orExit(workflow.FromStruct[*v1.App]("shop", newShop())), v1.NewScheme()
 	rollout := workflow.Rollout(workflow.RolloutOptions[*v1.App]{AtOnce: 2})
-	for _, rule := range orExit(w.RulesWith(scheme, workflowtest.NewFakeClient(scheme).RESTMapper(), rollout)) {
+	for _, rule := range orExit(w.RulesFor(context.Background(), scheme, workflowtest.NewFakeClient(scheme).RESTMapper(), nil, nil, rollout)) {
 		if rule.Resources[0] == "apps" {
 			fmt.Println(rule.Verbs)
 		}

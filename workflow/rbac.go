@@ -25,14 +25,9 @@ import (
 // primary, for an object in another namespace; get on the kind of an owner from which
 // it adopts; list on the kind of a CRD that it owns; list on pods and patch on the primary, to
 // recreate a StatefulSet with a new claim template; and whatever a Role or a binding that it owns grants.
-// A workflow that has a Manifests needs [Workflow.RulesFor].
+// A workflow that has a Manifests or a [Rollout] needs [Workflow.RulesFor].
 func (w *Workflow[P]) Rules(scheme *runtime.Scheme, mapper meta.RESTMapper) ([]rbacv1.PolicyRule, error) {
-	return w.RulesWith(scheme, mapper)
-}
-
-// RulesWith is Rules for a workflow that is set up with these options, of which only a [Rollout] adds any.
-func (w *Workflow[P]) RulesWith(scheme *runtime.Scheme, mapper meta.RESTMapper, options ...SetupOption) ([]rbacv1.PolicyRule, error) {
-	return w.rulesOf(scheme, mapper, sampled{}, options)
+	return w.rulesOf(scheme, mapper, sampled{}, nil)
 }
 
 func (w *Workflow[P]) rulesOf(scheme *runtime.Scheme, mapper meta.RESTMapper, found sampled, options []SetupOption) ([]rbacv1.PolicyRule, error) {

@@ -20,9 +20,11 @@ import (
 	"github.com/espalier/espalier/internal/report"
 )
 
-// RulesFor is [Workflow.RulesWith] for a workflow that has a Manifests, whose kinds only a primary can tell.
-// It renders each sample, as [Workflow.Render] does with the given objects. It adds the rights over every kind that a
-// Manifests has returned or a dependent has read, and those that its roles and bindings grant, since nobody may grant more than they have.
+// RulesFor is [Workflow.Rules] for a workflow that is set up with these options, of which only a [Rollout] adds any.
+//
+// Only a primary can tell the kinds of a Manifests. So it renders each sample, as [Workflow.Render] does with the given
+// objects; both may be nil. It adds the rights over every kind that a Manifests has returned or a dependent has
+// read, and those that its roles and bindings grant, since nobody may grant more than they have.
 //
 // The samples must between them switch on all that users can. It is an error if none shows the objects of
 // some Manifests, unless that needs a cluster to be rendered and has Rules of its own. Only those then count.

@@ -98,7 +98,7 @@ func TestDriftIsRepairedInLineUnlessAChangeIsPending(t *testing.T) {
 
 func TestRolloutUnderANamespacedRole(t *testing.T) {
 	f := newFleet(t, 1, "a", "b")
-	rules, err := f.current().RulesWith(f.Client.Scheme(), f.Client.RESTMapper(), workflow.Rollout(f.rollout))
+	rules, err := f.current().RulesFor(t.Context(), f.Client.Scheme(), f.Client.RESTMapper(), nil, nil, workflow.Rollout(f.rollout))
 	f.Must(err)
 	user := f.Cluster.User(t)
 	f.Create(&rbacv1.Role{ObjectMeta: f.Meta("operator"), Rules: rules}, &rbacv1.RoleBinding{
