@@ -124,7 +124,8 @@ func (e *execution) collect(chart *helmchart.Chart, rendered map[string]string) 
 			}
 		}
 	}
-	if len(out.Objects) == 0 {
+	// With nothing but CRDs and hooks, all else would be pruned. Only a chart without templates is meant to be so.
+	if !slices.ContainsFunc(out.Objects, func(object Object) bool { return !object.CRD || len(sources) == crds }) {
 		return nil, fmt.Errorf("the chart %s renders no object with these values", e.chart.Name)
 	}
 	slices.SortStableFunc(out.Hooks, func(a, b Hook) int {

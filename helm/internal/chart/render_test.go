@@ -171,6 +171,17 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 	}
 }
 
+func TestCRDsAloneAreEnoughOnlyWithoutTemplates(t *testing.T) {
+	chart := files{"crds/backup.yaml": crd, "templates/NOTES.txt": "Done"}
+	if out := chart.render(t, Input{}); len(out.Objects) != 1 {
+		t.Errorf("got %v", out.Objects)
+	}
+	chart["templates/a.yaml"] = ""
+	if got := chart.failure(t, Input{}); !strings.Contains(got, "renders no object") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestLimits(t *testing.T) {
 	const output, list = "the output is larger than the limit of 16 MiB", "a list is longer than the limit"
 	for text, want := range map[string]string{

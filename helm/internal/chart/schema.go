@@ -37,6 +37,11 @@ func compileSchema(text []byte) (*jsonschema.Schema, error) {
 	if refused, ok := errors.AsType[*jsonschema.LoadURLError](err); ok {
 		return nil, fmt.Errorf("the reference to %s is refused; copy that schema into this file", refused.URL)
 	}
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		if violation, ok := errors.AsType[*jsonschema.ValidationError](invalid.Err); ok {
+			return nil, fmt.Errorf("it is not a valid schema: %s", describe(violation, []string{""}, "/")[0])
+		}
+	}
 	return schema, err
 }
 
@@ -52,7 +57,7 @@ func (noReferences) Load(url string) (any, error) {
 // validate checks the merged values against the schemas of a chart and of its enabled subcharts.
 func (c *Chart) validate(chart *helmchart.Chart, values map[string]any) error {
 	const shown = 5
-	found := c.violations(chart, values, nil)
+	found := c.violations(chart, values, []string{".Values"})
 	if len(found) == 0 {
 		return nil
 	}
@@ -66,7 +71,7 @@ func (c *Chart) validate(chart *helmchart.Chart, values map[string]any) error {
 func (c *Chart) violations(chart *helmchart.Chart, values map[string]any, path []string) (found []string) {
 	if schema := c.schemas[string(chart.Schema)]; schema != nil {
 		if violation, ok := errors.AsType[*jsonschema.ValidationError](schema.Validate(values)); ok {
-			found = describe(violation, path)
+			found = describe(violation, path, ".")
 		}
 	}
 	for _, subchart := range chart.Dependencies() {
@@ -78,9 +83,9 @@ func (c *Chart) violations(chart *helmchart.Chart, values map[string]any, path [
 }
 
 // describe words the innermost causes. It quotes no text of a value, which may be a password.
-func describe(violation *jsonschema.ValidationError, path []string) (found []string) {
+func describe(violation *jsonschema.ValidationError, path []string, separator string) (found []string) {
 	for _, cause := range violation.Causes {
-		found = append(found, describe(cause, path)...)
+		found = append(found, describe(cause, path, separator)...)
 	}
 	if found != nil {
 		return found
@@ -97,5 +102,5 @@ func describe(violation *jsonschema.ValidationError, path []string) (found []str
 	default:
 		why = k.LocalizedString(message.NewPrinter(language.English))
 	}
-	return []string{strings.Join(slices.Concat([]string{".Values"}, path, violation.InstanceLocation), ".") + ": " + why}
+	return []string{strings.Join(slices.Concat(path, violation.InstanceLocation), separator) + ": " + why}
 }

@@ -81,11 +81,26 @@ func explainYAML(err error, text string) (line int, why string) {
 			func(what string) bool { return match[2] == "did not find expected "+what }) {
 			line++
 		}
-		return max(1, min(line, strings.Count(strings.TrimRight(text, "\n"), "\n")+1)), match[2]
+		lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+		line = max(1, min(line, len(lines)))
+		return line, match[2] + unseenCause(lines, line)
 	}
 	if match := unknownAnchor.FindStringSubmatch(err.Error()); match != nil {
 		before, _, _ := strings.Cut(text, "*"+match[1])
 		return strings.Count(before, "\n") + 1, "a value begins with *, and needs quotes"
 	}
 	return 1, "a key or a value in this document has a type that JSON lacks; does a value that begins with { or ! need quotes?"
+}
+
+// unseenCause looks near a broken line for what a person would overlook, and the parser does not name.
+func unseenCause(lines []string, line int) string {
+	switch near := strings.Join(lines[max(0, line-2):line], "\n"); {
+	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
+		return "; indent with spaces, and not with tabs"
+	case strings.HasPrefix(lines[line-1], "```"):
+		return "; remove the Markdown fence"
+	case strings.Contains(near, "\u00a0"):
+		return "; this line or the one before has a no-break space (U+00A0)"
+	}
+	return ""
 }
