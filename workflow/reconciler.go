@@ -139,7 +139,10 @@ func (r *Reconciler[P]) Reconcile(ctx context.Context, req reconcile.Request) (r
 	if r.source != nil && primary.GetDeletionTimestamp() != nil && r.alreadyReleased(ctx, req.NamespacedName, primary) {
 		return reconcile.Result{}, nil
 	}
-	_, next, err := r.run(ctx, primary, r.source != nil)
+	p, next, err := r.run(ctx, primary, r.source != nil)
+	if p != nil {
+		p.Engine.Recycle()
+	}
 	if err != nil && ctx.Err() != nil && errors.Is(context.Cause(ctx), context.Canceled) {
 		return reconcile.Result{}, nil //nolint:nilerr // a shutdown is no failure
 	}

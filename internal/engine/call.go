@@ -12,7 +12,6 @@ import (
 
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/tracing"
-	"github.com/espalier/espalier/internal/walk"
 )
 
 // grace is how long a function may take to notice that its time is up.
@@ -49,19 +48,20 @@ type interruption struct{}
 // again for this primary until it has returned.
 func Call[T any](r *Run, name string, fn func() (T, error)) (T, error) {
 	var zero T
-	if outer := r.pause(); outer != nil {
-		defer r.resume(outer, time.Now())
+	outer, now := r.pause(), time.Now()
+	if outer != nil {
+		defer r.resume(outer, now)
 	}
-	c := &call[T]{run: r, name: name, fn: fn, deadline: deadline{at: time.Now().Add(r.node.Timeout)}, returned: make(chan struct{})}
+	c := &call[T]{run: r, name: name, fn: fn, deadline: deadline{at: now.Add(r.node.Timeout)}}
 	if l := r.look; l != nil && !l.until.IsZero() && l.until.Before(c.at) {
 		c.at = l.until
 	}
-	left := time.Until(c.at)
+	until := c.at.Add(grace)
 	if err := r.begin(&c.deadline); err != nil {
 		return zero, err
 	}
-	go c.execute()
-	if !r.await(&c.deadline, left, c.returned) {
+	caller := r.pass.callers.take()
+	if caller.calls <- c; !r.await(caller, &c.deadline, now, until) {
 		return zero, r.stuckError()
 	}
 
@@ -115,44 +115,42 @@ func (r *Run) begin(d *deadline) error {
 }
 
 // await reports whether a call has returned in time. If not, it is abandoned.
-func (r *Run) await(d *deadline, left time.Duration, returned chan struct{}) bool {
-	patience := time.NewTimer(left + grace)
-	defer patience.Stop()
+func (r *Run) await(c *caller, d *deadline, now, until time.Time) bool {
 	for {
-		select {
-		case <-returned:
+		switch c.wait(now, until) {
+		case returned:
+			r.pass.callers.giveBack(c)
 			return true
-		case <-patience.C:
+		case exited:
+			c.dismiss()
+			return true
 		}
 		r.mu.Lock()
-		left = time.Until(d.at.Add(grace))
-		if d.paused {
-			left = grace
-		} else if left <= 0 {
-			r.abandoned, r.stuck = true, returned
+		if now, until = time.Now(), d.at.Add(grace); d.paused {
+			until = now.Add(grace)
+		}
+		late := !until.After(now)
+		if late {
+			r.abandoned, r.stuck = true, c.abandon()
 		}
 		r.mu.Unlock()
-		if left <= 0 {
+		if late {
 			return false
 		}
-		patience.Reset(left)
 	}
 }
 
 // call is one function under way.
 type call[T any] struct {
 	deadline
-	run      *Run
-	name     string
-	fn       func() (T, error)
-	returned chan struct{} // closed once value and err are set
-	value    T
-	err      error
+	run   *Run
+	name  string
+	fn    func() (T, error)
+	value T
+	err   error
 }
 
 func (c *call[T]) execute() {
-	walk.GrowStack()
-	defer close(c.returned)
 	var finished bool
 	defer func() {
 		switch cause := recover(); {
@@ -245,12 +243,16 @@ func (r *Run) Context() context.Context {
 // Lock takes the run's lock for the author's function. It ends a function that
 // has been abandoned, whose pass has moved on.
 func (r *Run) Lock() (unlock func()) {
+	r.lock()
+	return r.mu.Unlock // it costs no allocation as long as Lock is small enough to be inlined
+}
+
+func (r *Run) lock() {
 	r.mu.Lock()
 	if r.abandoned {
 		r.mu.Unlock()
 		panic(interruption{})
 	}
-	return r.mu.Unlock
 }
 
 // Abandoned reports whether a call of the run has been given up.

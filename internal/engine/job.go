@@ -130,7 +130,7 @@ func (j *job) executeInTurn(method Method) {
 
 // endTurn gives the turn back once nothing that the job has called is running.
 func (j *job) endTurn(limiter *callLimiter) {
-	if stuck := j.memo.stuck; stuck != nil && stuck != j.run.last.stuck {
+	if stuck := j.memo.extras().stuck; stuck != nil && stuck != j.run.last.extras().stuck {
 		go func() { <-stuck; limiter.giveBack() }()
 	} else {
 		limiter.giveBack()
@@ -144,7 +144,10 @@ func (j *job) execute(method Method) {
 		r.byEvent, *stale = r.byEvent || *stale != 0, 0
 	}
 	j.Ran = true
-	j.memo = &memo{mode: j.mode, primary: j.pass.input.Fingerprint, prune: r.last.prune}
+	j.memo = &memo{mode: j.mode, primary: j.pass.input.Fingerprint}
+	if prune := r.last.extras().prune; prune != nil {
+		j.memo.editExtras().prune = prune
+	}
 
 	if j.pass.input.Trace.On() {
 		r.beginSpan()
@@ -156,13 +159,14 @@ func (j *job) execute(method Method) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	j.judge(err)
-	if j.memo.stuck = r.stuck; j.mode != peeking {
+	if j.memo.setStuck(r.stuck); j.mode != peeking {
 		j.schedule(err)
 		r.noteMet()
 	}
 	if j.Verdict = j.memo.Verdict; r.void {
 		j.memo = new(*r.last)
-		j.memo.inputs, j.memo.leftovers, j.memo.stuck = 0, false, r.stuck
+		j.memo.inputs, j.memo.leftovers = 0, false
+		j.memo.setStuck(r.stuck)
 		if r.byEvent {
 			j.pass.memory.stale[j.index] |= staleByEvent
 		}
@@ -207,7 +211,7 @@ func (j *job) judge(err error) {
 func (j *job) judgePending(works bool) {
 	m, r := j.memo, j.run
 	if m.Pending, m.waitsForSlot, m.byEvent = r.pending, r.waitsForSlot, r.byEvent; r.before.mode != idle {
-		m.earlier = r.before
+		m.editExtras().earlier = r.before
 	}
 	if works {
 		m.State, m.Ready, m.Reason, m.Err = report.Held, true, j.waitsFor(r.pending), nil
@@ -227,7 +231,7 @@ func (j *job) schedule(err error) {
 	}
 	if wait := report.AsWait(err); err != nil && !m.Terminal && (wait == nil || !wait.Watched) {
 		// A run that something else caused does not lengthen the backoff.
-		retry := last.retry
+		retry := last.extras().retry
 		if progress := m.outside != last.outside || m.State != last.State; progress || retry == 0 || retry.reached(now) {
 			if !progress && retry != 0 {
 				m.attempts = min(last.attempts, math.MaxUint16-1) + 1
@@ -239,21 +243,22 @@ func (j *job) schedule(err error) {
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			retry = max(retry, now.add(time.Duration(seconds)*time.Second))
 		}
-		m.retry, m.due, m.polled = retry, earlier(m.due, retry), true
+		m.editExtras().retry, m.due, m.polled = retry, earlier(m.due, retry), true
 	}
 	if m.Terminal {
 		m.due, m.routine = 0, 0
 	}
 
 	if j.node.WaitTimeout > 0 && (m.State == report.Waiting || m.State == report.Removing) {
+		since := last.extras().since
 		switch {
-		case last.since != 0 && last.primary == m.primary && last.mode == m.mode:
-			m.since = last.since
+		case since != 0 && last.primary == m.primary && last.mode == m.mode:
 		case last.mode == idle && p.world.WasOverdue(j.index):
-			m.since = now.add(-j.node.WaitTimeout) // so that a restart does not change the status
+			since = now.add(-j.node.WaitTimeout) // so that a restart does not change the status
 		default:
-			m.since = now
+			since = now
 		}
+		m.editExtras().since = since
 	}
 }
 
@@ -266,15 +271,15 @@ func (j *job) end() {
 	if m == nil || j.State == 0 {
 		return
 	}
-	if m.left != nil && m.mode == j.mode {
-		p.left = append(p.left, report.Warning{Dependent: j.Name, Reason: report.LeftBehind, Message: *m.left})
+	if left := m.extras().left; left != nil && m.mode == j.mode {
+		p.left = append(p.left, report.Warning{Dependent: j.Name, Reason: report.LeftBehind, Message: *left})
 	}
 	if j.State == report.Blocked || j.inLine {
 		return
 	}
 	p.wake, p.routineWake = earlier(p.wake, m.due), earlier(p.routineWake, m.routine)
-	if m.since != 0 {
-		deadline := m.since.add(j.node.WaitTimeout)
+	if since := m.extras().since; since != 0 {
+		deadline := since.add(j.node.WaitTimeout)
 		if j.Overdue = deadline.reached(p.now()); j.Overdue {
 			j.Reason = report.OverdueReason(j.node.WaitTimeout, j.Reason)
 		} else {

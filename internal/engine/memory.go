@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -41,8 +43,7 @@ type memo struct {
 	reads   []int32
 
 	value   any
-	version uint64  // changes with what descendants read
-	left    *string // what it has left behind, if anything
+	version uint64 // changes with what descendants read
 
 	attempts     uint16
 	mode         mode
@@ -55,11 +56,32 @@ type memo struct {
 	unmet        bool // it is Pending, and its descendants must not change before it has
 	waitsForSlot bool
 
-	retry, due     instant       // the end of the backoff; that or an earlier RecheckAfter
-	since, routine instant       // the start of the waiting; the next routine check
-	stuck          chan struct{} // open while an abandoned call is still running
-	prune          *memo
-	earlier        *memo // the last run that was not Pending, if this one is
+	due     instant // the end of the backoff, or an earlier RecheckAfter
+	routine instant // the next routine check
+	extra   *extras // nil for most; copies of a memo share it
+}
+
+// extras is the part of a memo that a dependent in good health does without.
+type extras struct {
+	left         *string       // what it has left behind, if anything
+	retry, since instant       // the end of the backoff; the start of the waiting
+	stuck        chan struct{} // open while an abandoned call is still running
+	prune        *memo
+	earlier      *memo // the last run that was not Pending, if this one is
+}
+
+func (m *memo) extras() extras { return ptr.Deref(m.extra, extras{}) }
+
+// editExtras returns extras that the memo shares with no other.
+func (m *memo) editExtras() *extras {
+	m.extra = new(m.extras())
+	return m.extra
+}
+
+func (m *memo) setStuck(stuck chan struct{}) {
+	if m.extras().stuck != stuck {
+		m.editExtras().stuck = stuck
+	}
 }
 
 // prepare lines the memory up with a declared graph, and takes in what has been invalidated.
@@ -106,8 +128,9 @@ func (m *Memory) moveTo(g *Graph) {
 // movedTo returns the memo for a node of another graph. It stands only if all that it has read is still there.
 func (m *memo) movedTo(g *Graph, node int, old *Graph) *memo {
 	moved := *m
-	if moved.reads = nil; m.earlier != nil {
-		moved.earlier = m.earlier.movedTo(g, node, old)
+	moved.reads = nil
+	if earlier := m.extras().earlier; earlier != nil {
+		moved.editExtras().earlier = earlier.movedTo(g, node, old)
 	}
 	for _, read := range m.reads {
 		if j, kept := g.byName[old.nodes[read].Name]; kept && g.Below(node, j) {

@@ -25,7 +25,8 @@ type Engine struct {
 	// Wake asks for a pass. It is nil if nothing is watched; every pass then makes every poll.
 	Wake func(primary client.ObjectKey)
 
-	limiters sync.Map // from a node's name to its *callLimiter
+	limiters sync.Map  // from a node's name to its *callLimiter
+	spare    sync.Pool // of *[]step, all zero
 }
 
 // World is all that a pass knows of what lies outside its graph.
@@ -81,12 +82,13 @@ type Input struct {
 type Pass struct {
 	*Engine
 	*Graph
-	ctx    context.Context
-	memory *Memory
-	input  Input
-	world  World
-	audit  *Audit
-	steps  []step
+	ctx     context.Context
+	memory  *Memory
+	input   Input
+	world   World
+	audit   *Audit
+	steps   []step
+	callers callers
 
 	began       instant
 	wake        instant // when something is due
@@ -103,6 +105,8 @@ type Pass struct {
 	turns      map[*item]bool // the items that may change in this walk
 	inTheWay   map[int]string // by declared member: why its copies that have left cannot go yet
 	wantedSlot atomic.Bool
+	hadRun     atomic.Bool
+	room       *[]step // the first steps
 
 	mu       sync.Mutex // guards the rest
 	peeks    map[peek]func() *job
@@ -130,11 +134,26 @@ type step struct {
 func (e *Engine) Begin(ctx context.Context, p *Pass, g *Graph, m *Memory, world World, in Input) {
 	p.Engine, p.Graph, p.ctx, p.memory, p.world, p.input = e, m.prepare(g), ctx, m, world, in
 	p.audit, p.began = auditFrom(ctx), p.now()
-	p.steps = p.newSteps()
+	if p.room, _ = e.spare.Get().(*[]step); p.room == nil || cap(*p.room) < len(p.nodes) {
+		p.room = new(make([]step, len(p.nodes)))
+	}
+	*p.room = (*p.room)[:len(p.nodes)]
+	p.steps = p.initSteps(*p.room)
 }
 
-func (p *Pass) newSteps() []step {
-	steps := make([]step, len(p.nodes))
+// Recycle says that the pass and its outcomes will not be used again. Steps are half of what a quiet pass
+// allocates, so the next one gets them. Not so after any run, since an author's function may have kept its scope.
+func (p *Pass) Recycle() {
+	if !p.hadRun.Load() {
+		clear(*p.room)
+		p.spare.Put(p.room)
+		p.steps, p.room = nil, nil
+	}
+}
+
+func (p *Pass) newSteps() []step { return p.initSteps(make([]step, len(p.nodes))) }
+
+func (p *Pass) initSteps(steps []step) []step {
 	for i := range steps {
 		steps[i].init(p, i, idle, p.memory.memos[i])
 	}
@@ -170,8 +189,8 @@ func (s *step) commit() {
 
 // keepStuck remembers a When, a Hold or an Items that hangs.
 func (s *step) keepStuck() {
-	if r := s.run; r != nil && r.abandoned && (s.memo == nil || s.memo.stuck != r.stuck) {
-		s.memo = &memo{stuck: r.stuck}
+	if r := s.run; r != nil && r.abandoned && (s.memo == nil || s.memo.extras().stuck != r.stuck) {
+		s.memo = &memo{extra: &extras{stuck: r.stuck}}
 	}
 }
 
@@ -180,7 +199,7 @@ func (p *Pass) End() {
 	for _, j := range p.peeked {
 		if j.run.abandoned {
 			kept := ptr.Deref(p.memory.memos[j.index], memo{})
-			kept.stuck = j.run.stuck
+			kept.setStuck(j.run.stuck)
 			p.memory.memos[j.index] = &kept
 		}
 		p.steps[j.index].wantsTurn = p.steps[j.index].wantsTurn || j.inLine
@@ -197,6 +216,7 @@ func (p *Pass) End() {
 		}
 	}
 	p.unbind()
+	p.callers.end()
 }
 
 func (p *Pass) key() client.ObjectKey { return client.ObjectKeyFromObject(p.input.Primary) }

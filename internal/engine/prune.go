@@ -66,7 +66,7 @@ func (v pruner) Try(i int) bool {
 	if s.memo == nil {
 		s.memo = &memo{}
 	}
-	j := s.prune.init(v.Pass, i, pruning, s.memo.prune)
+	j := s.prune.init(v.Pass, i, pruning, s.memo.extras().prune)
 	s.rivals = v.rivals.switchedOn(v.Pass, i)
 	if !s.Ran && j.sameInputs() && j.stillWaits() && (s.said || !j.isDue()) {
 		j.Verdict = j.memo.Verdict
@@ -180,7 +180,7 @@ func (s *step) mayHaveSurplus() bool {
 // mergePrune adds what pruning did to the node's outcome.
 func (s *step) mergePrune() {
 	pruned := s.prune
-	s.memo.prune = pruned.memo
+	s.memo.editExtras().prune = pruned.memo
 	s.Ran, s.Unknown, s.Took = s.Ran || pruned.Ran, s.Unknown || pruned.Unknown, s.Took+pruned.Took
 	s.Changes = append(s.Changes, pruned.Changes...)
 	switch {

@@ -35,13 +35,14 @@ type Run struct {
 func (j *job) prepare() *Run {
 	if j.run == nil {
 		r := &Run{job: j, last: j.memo}
+		j.pass.hadRun.Store(true)
 		if r.last == nil {
 			r.last = &memo{}
 		}
 		if r.before = r.last; r.last.Pending != 0 {
-			r.before, r.byEvent = cmp.Or(r.last.earlier, &memo{}), r.last.byEvent
+			r.before, r.byEvent = cmp.Or(r.last.extras().earlier, &memo{}), r.last.byEvent
 		}
-		j.run, r.stuck = r, r.last.stuck
+		j.run, r.stuck = r, r.last.extras().stuck
 		r.primary = r.primaryFor(j.node)
 	}
 	return j.run
@@ -142,7 +143,7 @@ func (r *Run) NoLeftovers() { r.memo.leftovers = false }
 func (r *Run) Explain(reason string) { r.memo.Reason = reason }
 
 // LeaveBehind says that something stays which the author may expect to go.
-func (r *Run) LeaveBehind(what string) { r.memo.left = &what }
+func (r *Run) LeaveBehind(what string) { r.memo.editExtras().left = &what }
 
 // Unwatched says that, without informers, the outcome cannot be reused.
 func (r *Run) Unwatched() { r.memo.unwatched = true }

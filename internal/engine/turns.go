@@ -188,7 +188,7 @@ func (s *step) isPartlyRemoved() bool {
 		return s.node.Stateful && m.State == report.Waiting
 	}
 	if s.Pending != 0 && s.State != report.Blocked {
-		earlier := s.memo.earlier
+		earlier := s.memo.extras().earlier
 		return earlier != nil && earlier.mode == removing && earlier.State != report.Absent
 	}
 	n := s.node

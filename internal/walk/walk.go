@@ -66,16 +66,17 @@ type Visitor interface {
 func (o *Order) Walk(v Visitor) {
 	n := len(o.waits)
 	w := &walk{Order: o, visitor: v}
-	scratch := slices.Grow(w.room[:0], 2*n)
-	w.waits, w.ready = scratch[:n], scratch[n:n]
+	scratch := slices.Grow(w.room[:0], 3*n)
+	w.waits, w.ready, w.queued = scratch[:n], scratch[n:n], scratch[2*n:2*n]
 	for i, count := range o.waits {
 		if w.waits[i] = count; count == 0 {
 			w.ready = append(w.ready, i)
 		}
 	}
-	if first := w.advance(none); first != none {
-		w.start(first)
-	}
+	w.mu.Lock()
+	w.tryReady()
+	w.callForHelp()
+	w.mu.Unlock()
 	w.running.Wait()
 }
 
@@ -86,33 +87,42 @@ type walk struct {
 	visitor Visitor
 	running sync.WaitGroup
 
-	mu    sync.Mutex // guards the rest, and Try
-	waits []int      // by node, those that it is still waiting for
-	ready []int      // the nodes that wait for none, and have not been tried
-	runs  int        // the nodes that are being run
-	room  [64]int    // for both, in a graph of the usual size
+	mu     sync.Mutex // guards the rest, and Try
+	waits  []int      // by node, those that it is still waiting for
+	ready  []int      // the nodes that wait for none, and have not been tried
+	queued []int      // those that Try has not ended, and that no goroutine has taken yet
+	runs   int        // the nodes that are queued or being run
+	coming bool       // a goroutine has been started, and has yet to look at the queue
+	room   [64]int    // for the three lists, in a graph of the usual size
 }
 
-// advance starts all that the end of a node allows. It leaves one to the caller, and returns it.
-func (w *walk) advance(ended int) (next int) {
+// advance notes the end of a node, or the arrival of a goroutine. It returns a node to run, if there is one.
+func (w *walk) advance(ended int) (node int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if next = none; ended != none {
-		w.release(ended)
+	if ended == none {
+		w.coming = false
+	} else {
 		w.runs--
+		w.release(ended)
+		w.tryReady()
 	}
+	if len(w.queued) == 0 {
+		return none
+	}
+	node, w.queued = w.queued[0], w.queued[1:]
+	w.callForHelp()
+	return node
+}
+
+func (w *walk) tryReady() {
 	for ; len(w.ready) > 0 && (w.MostAtOnce == 0 || w.runs < w.MostAtOnce); w.ready = w.ready[1:] {
-		switch i := w.ready[0]; {
-		case w.visitor.Try(i):
+		if i := w.ready[0]; w.visitor.Try(i) {
 			w.release(i)
-		case next == none:
-			next, w.runs = i, w.runs+1
-		default:
-			w.runs++
-			w.start(i)
+		} else {
+			w.queued, w.runs = append(w.queued, i), w.runs+1
 		}
 	}
-	return next
 }
 
 func (w *walk) release(ended int) {
@@ -123,11 +133,18 @@ func (w *walk) release(ended int) {
 	}
 }
 
-func (w *walk) start(i int) {
+// callForHelp sees to it that a queued node waits for no other. One goroutine is on its way at a time, and calls
+// the next. So nodes that block get one each, and nodes that end quickly share a few.
+func (w *walk) callForHelp() {
+	if len(w.queued) == 0 || w.coming {
+		return
+	}
+	w.coming = true
 	w.running.Add(1)
 	go func() {
 		defer w.running.Done()
-		for GrowStack(); i != none; i = w.advance(i) {
+		GrowStack()
+		for i := w.advance(none); i != none; i = w.advance(i) {
 			w.visitor.Run(i)
 		}
 	}()
