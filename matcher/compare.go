@@ -84,10 +84,28 @@ type comparison struct {
 	stamped    bool // the digest came from the object, so its annotation must be ours too
 
 	initialOnly [][]step
-	path        fieldpath.Path
+	trail       []turn  // to the place that is being compared
 	others      []owned // parallel to entries; parsed on first use, which a match seldom makes
 	findings    []finding
 	err         error
+}
+
+// A turn is a path element that costs no allocation.
+type turn struct {
+	field string
+	item  *fieldpath.PathElement // nil for a field
+}
+
+func (c *comparison) path() fieldpath.Path {
+	path := make(fieldpath.Path, len(c.trail))
+	for i, t := range c.trail {
+		if t.item != nil {
+			path[i] = *t.item
+		} else {
+			path[i].FieldName = new(t.field)
+		}
+	}
+	return path
 }
 
 func (c *comparison) run(d *Desired, live client.Object) error {
@@ -102,12 +120,12 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	if err != nil {
 		return err
 	}
-	c.initialOnly, c.path = d.initialOnly, make(fieldpath.Path, 0, 16)
+	c.initialOnly, c.trail = d.initialOnly, make([]turn, 0, 10)
 	if len(c.entries) > 0 {
 		c.fields(d.compared, whole, ours)
 	}
 	if len(c.entries) > 0 && c.stamped && !ours.field("metadata", "annotations", DigestAnnotation).self {
-		c.path = fieldpath.MakePathOrDie("metadata", "annotations", DigestAnnotation)
+		c.trail = []turn{{field: "metadata"}, {field: "annotations"}, {field: DigestAnnotation}}
 		c.report(unowned, "")
 	}
 	if d.secret {
@@ -116,7 +134,7 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 			if same(want, data[key]) || len(c.entries) > 0 && !ours.field("data", key).self {
 				continue
 			}
-			c.path = fieldpath.MakePathOrDie("data", key)
+			c.trail = []turn{{field: "data"}, {field: key}}
 			var detail string
 			if c.hashValues {
 				if detail, err = slowHash(scalarText(want), string(live.GetUID())+key); err != nil {
@@ -139,50 +157,51 @@ func (c *comparison) value(want any, live content.Cursor, ours owned) {
 			c.report(missing, "")
 		}
 	case ours.whole():
-		c.whole(want, live.Content())
+		if !intact(want, live) {
+			c.whole(want, live.Content())
+		}
 	case fields != nil:
 		c.fields(fields, live, ours)
 	default:
-		c.items(items, live, ours)
+		c.items(want, live, ours)
 	}
 }
 
 func (c *comparison) fields(want map[string]any, live content.Cursor, ours owned) {
-	var name string // one variable for the loop, since a path element points at it
 	live = live.Opened()
-	depth := len(c.path)
-	inMetadata := depth == 1 && *c.path[0].FieldName == "metadata"
-	c.path = append(c.path, fieldpath.PathElement{FieldName: &name})
+	depth := len(c.trail)
+	inMetadata := depth == 1 && c.trail[0].field == "metadata"
 	for key, item := range want {
 		if depth == 0 && (key == "apiVersion" || key == "kind") || inMetadata && (key == "name" || key == "namespace") {
 			continue // no one owns an object's identity
 		}
-		name = key
+		c.trail = append(c.trail[:depth], turn{field: key})
 		if depth == 0 && key == "metadata" {
 			c.fields(asMap(item), live.Field(key), ours.field(key))
 		} else {
 			c.value(item, live.Field(key), ours.field(key))
 		}
 	}
-	c.path = c.path[:depth]
+	c.trail = c.trail[:depth]
 }
 
-func (c *comparison) items(want []any, live content.Cursor, ours owned) {
-	p := newPairing(ours.keys())
-	if len(p.keys) == 0 {
+func (c *comparison) items(list any, live content.Cursor, ours owned) {
+	want, p := asList(list), ours.pairing
+	if p == nil {
 		c.report(unowned, "")
 		return
 	}
-	positions := p.positions(live.Keys(p.names))
-	order := make([]int, 0, len(want))
-	depth := len(c.path)
-	for i, k := range p.pair(want) {
+	_, positions := p.pair(live)
+	paired, _ := p.pair(content.CursorIn(list))
+	order := make([]int, 0, 8)
+	depth := len(c.trail)
+	for i, k := range paired {
 		if k < 0 {
-			c.path = append(c.path[:depth], p.keyOf(want[i]))
+			c.trail = append(c.trail[:depth], turn{item: new(p.keyOf(content.CursorIn(want[i])))})
 			c.report(unowned, "")
 			continue
 		}
-		c.path = append(c.path[:depth], p.keys[k])
+		c.trail = append(c.trail[:depth], turn{item: &p.keys[k]})
 		if positions[k] < 0 {
 			c.report(missing, "")
 			continue
@@ -190,15 +209,38 @@ func (c *comparison) items(want []any, live content.Cursor, ours owned) {
 		order = append(order, positions[k])
 		c.value(want[i], live.Item(positions[k]), ours.find(member{item: &p.keys[k]}))
 	}
-	c.path = c.path[:depth]
+	c.trail = c.trail[:depth]
 	if !slices.IsSorted(order) {
 		// Ranks rather than positions, so that others' items may come and go.
-		sorted := slices.Sorted(slices.Values(order))
+		sorted, ranks := slices.Clone(order), make([]int, len(order))
+		slices.Sort(sorted)
 		for i, position := range order {
-			order[i], _ = slices.BinarySearch(sorted, position)
+			ranks[i], _ = slices.BinarySearch(sorted, position)
 		}
-		c.report(reordered, shortHash(fmt.Append(nil, order))[:8])
+		c.report(reordered, shortHash(fmt.Append(nil, ranks))[:8])
 	}
+}
+
+// intact reports whether all that is wanted is there as it is, without converting the rest. False proves nothing.
+func intact(want any, live content.Cursor) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		live = live.Opened()
+		for name, item := range want {
+			if !intact(item, live.Field(name)) {
+				return false
+			}
+		}
+		return len(want) > 0
+	case []any:
+		for i, item := range want {
+			if i >= live.Len() || !intact(item, live.Item(i)) {
+				return false
+			}
+		}
+		return len(want) > 0
+	}
+	return want != nil && want == live.Content()
 }
 
 // whole judges a non-empty map or list that we own as a leaf. If it is atomic, that is proof
@@ -225,7 +267,7 @@ func (c *comparison) notOurs(want, live any) {
 	fields := asMap(want)
 	_, o := c.holder()
 	switch {
-	case o.whole() && leadsInto(c.initialOnly, c.path) && len(asList(want)) == len(asList(live)) && everyLeaf(want, live, same):
+	case o.whole() && leadsInto(c.initialOnly, c.path()) && len(asList(want)) == len(asList(live)) && everyLeaf(want, live, same):
 		// Whoever changes an initial-only field in an atomic list or map takes all of it.
 	case fields == nil || o.whole():
 		c.report(unowned, "")
@@ -247,8 +289,9 @@ func (c *comparison) holder() (manager string, found owned) {
 			}
 		}
 	}
+	path := c.path()
 	for i, o := range c.others {
-		for _, e := range c.path {
+		for _, e := range path {
 			o = o.at(e)
 		}
 		if o.below != nil {
@@ -262,7 +305,7 @@ func (c *comparison) holder() (manager string, found owned) {
 }
 
 func (c *comparison) report(kind, detail string) {
-	f := finding{Difference{Path: pathText(c.path)}, kind, detail}
+	f := finding{Difference{Path: pathText(c.path())}, kind, detail}
 	if kind == unowned {
 		f.Manager, _ = c.holder()
 	}

@@ -18,8 +18,8 @@ func parseEntry(entry metav1.ManagedFieldsEntry) (owned, error) {
 	if text == "" || text == "null" {
 		return owned{}, nil
 	}
-	r := fieldsReader{rest: text, open: make([]member, 0, 24), closed: make([]member, 0, strings.Count(text, "{"))}
-	o, err := r.object()
+	r := fieldsReader{rest: text, open: make([]member, 0, 2)}
+	o, err := r.object((*fieldsReader).section)
 	if err != nil {
 		return owned{}, fmt.Errorf("managedFields of %q: %w", entry.Manager, err)
 	}
@@ -36,7 +36,11 @@ type fieldsReader struct {
 	closed []member // of all the others, in one allocation
 }
 
-func (r *fieldsReader) object() (o owned, _ error) {
+// whole reads an object and all that is in it.
+func (r *fieldsReader) whole() (owned, error) { return r.object((*fieldsReader).whole) }
+
+// object reads an object, and its values with inner.
+func (r *fieldsReader) object(inner func(*fieldsReader) (owned, error)) (o owned, _ error) {
 	if !r.skip('{') {
 		return o, errFieldsSyntax
 	}
@@ -49,7 +53,7 @@ func (r *fieldsReader) object() (o owned, _ error) {
 		if err != nil {
 			return o, err
 		}
-		value, err := r.object()
+		value, err := inner(r)
 		if err != nil {
 			return o, err
 		}
@@ -70,6 +74,9 @@ func (r *fieldsReader) object() (o owned, _ error) {
 	r.closed, r.open = append(r.closed, r.open[start:]...), r.open[:start]
 	o.below = slices.Clip(r.closed[end:])
 	slices.SortFunc(o.below, compareMembers)
+	if keys := o.keys(); keys != nil {
+		o.pairing = new(newPairing(keys))
+	}
 	return o, nil
 }
 

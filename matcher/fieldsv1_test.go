@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -95,6 +96,19 @@ func TestMalformedFieldsAreRefused(t *testing.T) {
 	}
 }
 
+// There are more texts than places to keep them, and some are too long to keep.
+func TestSectionsAreNotMistakenForEachOther(t *testing.T) {
+	for i := range 6 * len(recentSections) {
+		n := i / 2 % (2 * len(recentSections))
+		name := strings.Repeat(`}"\{`, n*n/32) + strconv.Itoa(n)
+		key, _ := json.Marshal("f:" + name)
+		o, err := parseFields(`{"f:data":{` + string(key) + `:{}},"f:type":{}}`)
+		if err != nil || o.size() != 2 || !o.field("data", name).self || !o.field("type").self {
+			t.Fatalf("text %d: read %d places and %v", n, o.size(), err)
+		}
+	}
+}
+
 func BenchmarkFieldsV1(b *testing.B) {
 	const text = `{"f:metadata":{"f:annotations":{"f:espalier.dev/digest":{}},"f:labels":{"f:app":{}}},
 "f:spec":{"f:replicas":{},"f:selector":{},"f:template":{"f:metadata":{"f:labels":{"f:app":{}}},"f:spec":{
@@ -113,5 +127,6 @@ func BenchmarkFieldsV1(b *testing.B) {
 		})
 	}
 	run("parseEntry", func() error { _, err := parseEntry(entry); return err })
+	run("not read before", func() error { _, err := parseSection(text); return err })
 	run("fieldpath.Set", func() error { return new(fieldpath.Set).FromJSON(strings.NewReader(text)) })
 }

@@ -13,6 +13,8 @@ import (
 type owned struct {
 	self  bool     // the place itself
 	below []member // its fields or items, sorted; nil if none
+	// pairing is for its keys. It is nil if there are none, and in a union.
+	pairing *pairing
 }
 
 // member is a field or a list item in which something is owned.
@@ -70,9 +72,22 @@ func (o owned) at(e fieldpath.PathElement) owned {
 
 func (o owned) field(path ...string) owned {
 	for _, name := range path {
-		o = o.find(member{name: name})
+		o = o.named(name)
 	}
 	return o
+}
+
+// named is find for a field. Most places have few, and a scan is then far quicker.
+func (o owned) named(name string) owned {
+	if len(o.below) > 16 {
+		return o.find(member{name: name})
+	}
+	for i := range o.below {
+		if m := &o.below[i]; m.name == name && m.item == nil {
+			return m.owned
+		}
+	}
+	return owned{}
 }
 
 // keys lists the items of a list in which something is owned.
@@ -87,7 +102,7 @@ func (o owned) keys() []fieldpath.PathElement {
 }
 
 func (o owned) union(other owned) owned {
-	both := owned{o.self || other.self, slices.Clone(o.below)}
+	both := owned{self: o.self || other.self, below: slices.Clone(o.below)}
 	for _, m := range other.below {
 		if i, found := slices.BinarySearchFunc(both.below, m, compareMembers); found {
 			both.below[i].owned = both.below[i].union(m.owned)

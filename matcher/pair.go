@@ -6,6 +6,8 @@ import (
 
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v4/value"
+
+	"github.com/espalier/espalier/internal/content"
 )
 
 // pairing matches list items with the keys that managedFields knows them by, one to one.
@@ -38,49 +40,49 @@ func newPairing(keys []fieldpath.PathElement) pairing {
 }
 
 // keyOf returns an item's key, less the key fields that the item omits.
-func (p pairing) keyOf(item any) fieldpath.PathElement {
+func (p pairing) keyOf(item content.Cursor) fieldpath.PathElement {
 	if p.names == nil {
-		v := value.NewValueInterface(item)
+		v := value.NewValueInterface(item.Content())
 		return fieldpath.PathElement{Value: &v}
 	}
 	var key value.FieldList
 	for _, name := range p.names {
-		if v := asMap(item)[name]; v != nil {
+		if v := item.Field(name).Content(); v != nil {
 			key = append(key, value.Field{Name: name, Value: value.NewValueInterface(v)})
 		}
 	}
 	return fieldpath.PathElement{Key: &key}
 }
 
-// pair returns each item's place in keys, or -1. Fully keyed items choose first, since an item
-// that omits a key field (a port's protocol) fits whatever the server defaulted it to.
-func (p pairing) pair(items []any) []int {
-	paired, taken := make([]int, len(items)), make([]bool, len(p.keys))
-	for i := range paired {
-		paired[i] = -1
-	}
+// pair returns each item's place in keys, or -1, and for each key the place of its item, or -1. Fully keyed
+// items choose first, since an item that omits a key field (a port's protocol) fits whatever the server defaulted it to.
+func (p pairing) pair(list content.Cursor) (paired, positions []int) {
+	n := list.Len()
+	both := slices.Repeat([]int{-1}, n+len(p.keys))
+	paired, positions = both[:n:n], both[n:]
 	for _, exact := range []bool{true, false} {
-		for i, item := range items {
+		for i := range paired {
 			if paired[i] < 0 {
-				if paired[i] = p.find(item, exact, taken); paired[i] >= 0 {
-					taken[paired[i]] = true
+				if paired[i] = p.find(list.Item(i), exact, positions); paired[i] >= 0 {
+					positions[paired[i]] = i
 				}
 			}
 		}
 	}
-	return paired
+	return paired, positions
 }
 
-func (p pairing) find(item any, exact bool, taken []bool) int {
+// find returns the place of a key that fits the item and has no position yet, or -1.
+func (p pairing) find(item content.Cursor, exact bool, positions []int) int {
 	if exact && p.index != nil {
-		if k, ok := p.index[elementText(p.keyOf(item))]; ok && !taken[k] {
+		if k, ok := p.index[elementText(p.keyOf(item))]; ok && positions[k] < 0 {
 			return k
 		}
 		return -1
 	}
-	fields, given := asMap(item), 0
-	for _, name := range p.names {
-		if fields[name] != nil {
+	fields, given := make([]any, 0, 4), 0 // by names
+	for i, name := range p.names {
+		if fields = append(fields, item.Field(name).Content()); fields[i] != nil {
 			given++
 		}
 	}
@@ -88,18 +90,18 @@ func (p pairing) find(item any, exact bool, taken []bool) int {
 		return -1
 	}
 	for k, key := range p.keys {
-		if taken[k] {
+		if positions[k] >= 0 {
 			continue
 		}
 		if key.Key == nil {
-			if sameKey(item, *key.Value) {
+			if sameKey(item.Content(), *key.Value) {
 				return k
 			}
 			continue
 		}
 		equal := 0
 		for _, f := range *key.Key {
-			if sameKey(fields[f.Name], f.Value) {
+			if sameKey(fields[slices.Index(p.names, f.Name)], f.Value) {
 				equal++
 			}
 		}
@@ -120,28 +122,18 @@ func sameKey(item any, key value.Value) bool {
 	return item != nil && scalarText(item) == scalarText(key.Unstructured())
 }
 
-// positions inverts the result of pair: for each key, the place of its item, or -1.
-func (p pairing) positions(items []any) []int {
-	positions := slices.Repeat([]int{-1}, len(p.keys))
-	for i, k := range p.pair(items) {
-		if k >= 0 {
-			positions[k] = i
-		}
-	}
-	return positions
-}
-
 // pairWithLive returns each live item's key, and for each desired item the place of the live one
 // that an apply would merge it into, or -1. Known are any keys of the list.
 func pairWithLive(want, live []any, known []fieldpath.PathElement, ours owned) (keys []fieldpath.PathElement, paired []int) {
 	p := newPairing(known)
 	for _, item := range live {
-		keys = append(keys, p.keyOf(item))
+		keys = append(keys, p.keyOf(content.CursorIn(item)))
 	}
 	// What we own shows how omitted key fields were defaulted, so it goes first.
 	paired = slices.Repeat([]int{-1}, len(want))
-	positions := p.positions(live)
-	for j, k := range p.pair(want) {
+	_, positions := p.pair(content.CursorIn(live))
+	wanted, _ := p.pair(content.CursorIn(want))
+	for j, k := range wanted {
 		if k >= 0 && ours.at(known[k]).some() {
 			paired[j] = positions[k]
 		}
@@ -156,7 +148,8 @@ func pairWithLive(want, live []any, known []fieldpath.PathElement, ours owned) (
 			fields["protocol"], free[j] = "TCP", fields
 		}
 	}
-	return keys, newPairing(keys).pair(free)
+	paired, _ = newPairing(keys).pair(content.CursorIn(free))
+	return keys, paired
 }
 
 // keysByName guesses the keys of a list that no one owns, such as one that a webhook injected.

@@ -81,24 +81,19 @@ func (c Cursor) Field(name string) Cursor {
 	return Cursor{}
 }
 
-// Keys returns a list's items, of which typed ones have only the named fields.
-func (c Cursor) Keys(names []string) []any {
-	if c.plan == nil || names == nil || c.v.Kind() != reflect.Slice || isBytes(c.v.Type()) {
-		items, _ := c.Content().([]any)
-		return items
+// Len counts the items of a list. It is 0 anywhere else.
+func (c Cursor) Len() int {
+	if c.plan == nil {
+		items, _ := c.other.([]any)
+		return len(items)
 	}
-	items := make([]any, c.v.Len())
-	for i := range items {
-		key, item := make(map[string]any, len(names)), c.Item(i)
-		for _, name := range names {
-			key[name] = item.Field(name).Content()
-		}
-		items[i] = key
+	if kind := c.v.Kind(); kind == reflect.Array || kind == reflect.Slice && !isBytes(c.v.Type()) {
+		return c.v.Len()
 	}
-	return items
+	return 0
 }
 
-// Item moves to one of those that Keys has listed.
+// Item moves to one of those.
 func (c Cursor) Item(i int) Cursor {
 	if c.plan == nil {
 		return Cursor{other: c.other.([]any)[i]}

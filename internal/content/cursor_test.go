@@ -54,12 +54,11 @@ func checkCursor(t *testing.T, path string, want any, c Cursor) {
 	for name, item := range asMap(want) {
 		checkCursor(t, path+"."+name, item, c.Field(name))
 	}
-	keys := c.Keys([]string{"name"})
-	if len(keys) != len(asList(want)) {
-		t.Fatalf("%s has %d items, want %d", path, len(keys), len(asList(want)))
+	if c.Len() != len(asList(want)) {
+		t.Fatalf("%s has %d items, want %d", path, c.Len(), len(asList(want)))
 	}
 	for i, item := range asList(want) {
-		if got, want := asMap(keys[i])["name"], asMap(item)["name"]; got != want {
+		if got, want := c.Item(i).Field("name").Content(), asMap(item)["name"]; got != want {
 			t.Fatalf("%s[%d] has the key %#v, want %#v", path, i, got, want)
 		}
 		checkCursor(t, path+"[]", item, c.Item(i))

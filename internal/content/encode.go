@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -206,14 +207,19 @@ func (p *plan) encodeList(v reflect.Value, depth int) (any, error) {
 	return out, nil
 }
 
-// stringMapType is that of most maps, which are quicker to read without reflection.
-var stringMapType = reflect.TypeFor[map[string]string]()
+// These are the types of most maps, which are quicker to read without reflection.
+var stringMapType, resourceListType = reflect.TypeFor[map[string]string](), reflect.TypeFor[corev1.ResourceList]()
 
 func (p *plan) encodeMap(v reflect.Value, depth int) (any, error) {
 	out := make(map[string]any, v.Len())
 	if v.Type() == stringMapType {
 		for name, text := range v.Interface().(map[string]string) {
 			out[name] = text
+		}
+		return out, nil
+	} else if v.Type() == resourceListType {
+		for name, quantity := range v.Interface().(corev1.ResourceList) {
+			out[string(name)] = quantity.String()
 		}
 		return out, nil
 	}
@@ -241,9 +247,12 @@ func (p *plan) encodeMap(v reflect.Value, depth int) (any, error) {
 }
 
 func (p *plan) encodeStruct(v reflect.Value, depth int, skip string) (map[string]any, error) {
-	out := map[string]any{}
+	out, at := map[string]any{}, addressOf(v)
 	for i := range p.fields {
 		f := &p.fields[i]
+		if f.probe.zero(at) {
+			continue
+		}
 		field, present := f.in(v)
 		if !present || f.name == skip {
 			continue

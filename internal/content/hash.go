@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"reflect"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -94,6 +95,12 @@ func (h *hasher) value(p *plan, v reflect.Value, depth int) uint64 {
 			sum += join(HashText(name), HashText(text))
 		}
 		return sum
+	case v.Type() == resourceListType:
+		sum := aMap
+		for name, quantity := range v.Interface().(corev1.ResourceList) {
+			sum += join(HashText(string(name)), HashText(quantity.String()))
+		}
+		return sum
 	}
 	content, err := p.encode(v, depth)
 	if err != nil {
@@ -103,9 +110,12 @@ func (h *hasher) value(p *plan, v reflect.Value, depth int) uint64 {
 }
 
 func (h *hasher) fields(p *plan, v reflect.Value, depth int, skip string) uint64 {
-	sum := aMap
+	sum, at := aMap, addressOf(v)
 	for i := range p.fields {
 		f := &p.fields[i]
+		if f.probe.zero(at) {
+			continue
+		}
 		if field, present := f.in(v); present && f.name != skip {
 			sum += join(f.hash, h.value(f.plan, field, depth+1))
 		}

@@ -23,6 +23,7 @@ type structField struct {
 	index               []int
 	plan                *plan
 	omitEmpty, omitZero bool
+	probe               probe // set if JSON leaves a zero out
 }
 
 var plans sync.Map // reflect.Type to *plan
@@ -51,18 +52,23 @@ func buildPlan(t reflect.Type, seen map[reflect.Type]*plan) *plan {
 	case reflect.Struct:
 		p.byName = map[string]int{}
 		for _, f := range Fields(t) {
-			p.addField(f, seen)
+			p.addField(t, f, seen)
 		}
 	}
 	return p
 }
 
-func (p *plan) addField(f Field, seen map[reflect.Type]*plan) {
+func (p *plan) addField(t reflect.Type, f Field, seen map[reflect.Type]*plan) {
 	if f.Owner == reflect.TypeFor[metav1.ObjectMeta]() && f.Name == "ManagedFields" {
 		return
 	}
-	field := structField{f.JSONName, HashText(f.JSONName), f.Index, buildPlan(f.Type, seen),
-		slices.Contains(f.Options, "omitempty"), slices.Contains(f.Options, "omitzero")}
+	field := structField{
+		name: f.JSONName, hash: HashText(f.JSONName), index: f.Index, plan: buildPlan(f.Type, seen),
+		omitEmpty: slices.Contains(f.Options, "omitempty"), omitZero: slices.Contains(f.Options, "omitzero"),
+	}
+	if field.omitEmpty || field.omitZero {
+		field.probe = probeFor(t, f.Index)
+	}
 	if slices.Contains(f.Options, "string") {
 		field.plan = &plan{custom: encodeQuoted}
 	}

@@ -47,7 +47,7 @@ func (w *work) show() []client.Object {
 	w.shown = slices.Clip(w.shownOwn.own)
 	for _, key := range w.memory.keys {
 		if former := w.item(key).former; former != nil && w.ownAt(key) == nil {
-			w.shown = slices.Insert(w.shown, 0, former)
+			w.shown = slices.Insert(w.shown, 0, *former)
 		}
 	}
 	return w.shown

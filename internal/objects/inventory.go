@@ -232,6 +232,8 @@ func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, sto
 // read returns an object's record, and whether that is of this workflow.
 func (inv *Inventory) read(obj client.Object, kind string) (record stamp.Record, recorded, ours bool) {
 	record, recorded = stamp.Read(obj, kind)
+	// The index keeps these, which would keep the whole annotation of a packed object alive.
+	record.Dependent, record.Primary.Namespace, record.Primary.Name = strings.Clone(record.Dependent), strings.Clone(record.Primary.Namespace), strings.Clone(record.Primary.Name)
 	return record, recorded, recorded && slices.Contains(inv.Managers, record.Workflow) && record.Primary.GroupKind() == inv.PrimaryKind
 }
 

@@ -28,7 +28,7 @@ type item struct {
 	expires  int64           // the Unix time at which a Job that has ended will go
 	record   *matcher.Record // stands in for annotations that do not survive
 	fight    *fight
-	former   client.Object // what Recreate is deleting, until its replacement exists
+	former   *client.Object // what Recreate is deleting, until its replacement exists; a pointer, since items are many
 }
 
 // items holds a run's items.

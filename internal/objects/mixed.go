@@ -311,7 +311,7 @@ func (m *mixedWork) readEarlier(has []client.Object) (found []client.Object, err
 		} else if err != nil {
 			return nil, unavailable(err, nil, &Result{})
 		}
-		w := &work{Request: m.Request, pass: m.pass, store: store, primary: m.pass.primary, owner: m.pass.primary.Owner, kind: gvk.Kind}
+		w := &work{Request: m.Request, pass: m.pass, store: store, primary: m.pass.primary, owner: &m.pass.primary.Owner, kind: gvk.Kind}
 		for _, desired := range m.answer.byKind[gvk] {
 			if key := w.keyOf(desired); !known[claim{gvk.GroupKind(), key}] {
 				if obj, err := w.readEarlier(key); err != nil {

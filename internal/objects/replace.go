@@ -35,13 +35,13 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 		}
 	}
 	it := w.item(t.key)
-	it.former = live // already, since the answer to the delete may be lost
+	it.former = &live // already, since the answer to the delete may be lost
 	before := len(w.result.Changes)
 	err := w.remove(live, propagation)
 	if i := slices.IndexFunc(w.result.Changes[before:], func(c report.Change) bool { return c.Key == t.key && c.Action == report.Deleted }); i >= 0 {
 		w.result.Changes[before+i].Recreate = true
 		w.count(t.key, why.seenIn(live, t.content, content.FirstUnmet))
-		*it = item{former: live, fight: it.fight}
+		*it = item{former: &live, fight: it.fight}
 	}
 	if err != nil {
 		return err
@@ -54,17 +54,17 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 }
 
 // succeeding gives a replacement the initial-only fields of the object that it replaces.
-func (w *work) succeeding(desired *matcher.Desired, former client.Object) (*matcher.Desired, error) {
+func (w *work) succeeding(desired *matcher.Desired, former *client.Object) (*matcher.Desired, error) {
 	if former == nil {
 		return desired, nil
 	}
-	initialOnly := w.treatment(client.ObjectKeyFromObject(former)).InitialOnly
+	initialOnly := w.treatment(client.ObjectKeyFromObject(*former)).InitialOnly
 	if len(initialOnly) == 0 {
 		return desired, nil
 	} else if w.pass.shard != "" {
 		initialOnly = append(slices.Clip(initialOnly), shardPath)
 	}
-	fields, err := desired.Object(former)
+	fields, err := desired.Object(*former)
 	if err != nil {
 		return nil, err
 	}

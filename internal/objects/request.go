@@ -138,7 +138,7 @@ type work struct {
 	part    *part
 	store   cluster.Store
 	primary *primary.Session
-	owner   stamp.Owner
+	owner   *stamp.Owner
 	kind    string
 
 	memory partMemory     // as the work found it, with the keys that it wants now
@@ -178,7 +178,7 @@ func (p *Pass) do(do func(*work) error, req *Request, result *Result) error {
 	}
 	w := &work{
 		Request: req, view: &p.views[req.Part], pass: p, result: result, part: pt, store: p.stores[pt.store],
-		primary: p.primary, owner: p.primary.Owner, kind: pt.kind.Kind, memory: p.remembered(req.Part), usual: Treatment{Policy: req.Policy},
+		primary: p.primary, owner: &p.primary.Owner, kind: pt.kind.Kind, memory: p.remembered(req.Part), usual: Treatment{Policy: req.Policy},
 	}
 	if req.Peek {
 		w.view = &view{}

@@ -5,7 +5,6 @@ package stamp
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -73,19 +72,14 @@ type Record struct {
 	Retain bool   `json:"retain,omitempty"`
 }
 
-func (r Record) text() string {
-	text, _ := json.Marshal(r) // strings and a bool always encode
-	return string(text)
-}
-
 // Read returns the record on obj, if it has one that was written for it.
 func Read(obj client.Object, kind string) (Record, bool) {
 	text := content.Annotation(obj, RecordAnnotation)
 	if text == "" {
 		return Record{}, false
 	}
-	var r Record
-	if json.Unmarshal([]byte(text), &r) != nil || r.Object != kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
+	r, err := parseRecord(text)
+	if err != nil || r.Object != kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
 		return Record{}, false
 	}
 	return r, true
@@ -93,8 +87,8 @@ func Read(obj client.Object, kind string) (Record, bool) {
 
 // CopiedFrom names the object whose record obj has, if that is another one.
 func CopiedFrom(obj client.Object, kind string) string {
-	var r Record
-	if json.Unmarshal([]byte(content.Annotation(obj, RecordAnnotation)), &r) != nil || r.Object == kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
+	r, err := parseRecord(content.Annotation(obj, RecordAnnotation))
+	if err != nil || r.Object == kinds.Describe(kind, client.ObjectKeyFromObject(obj)) {
 		return ""
 	}
 	return r.Object
