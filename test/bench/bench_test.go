@@ -16,12 +16,13 @@ func TestVerdictsFollowTheSamples(t *testing.T) {
 		samples map[contender]samples
 		want    string
 	}{
-		{"unchanged/cpu", map[contender]samples{espalier: {5e-6, 4e-6, 90e-6}, careful: {1e-4}}, "| met: 0.05× | 5 µs (4–90, n=3) | 100 µs (n=1) 20× |"},
-		{"unchanged/cpu", map[contender]samples{espalier: {11e-6}, careful: {1e-4}}, "| **missed**: 0.11× |"},
+		{"unchanged/cpu", map[contender]samples{espalier: {3e-6, 2e-6, 90e-6}, careful: {1e-4}}, "| met: 0.03× careful | 3 µs (2–90, n=3) | 100 µs (n=1) 33.3× |"},
+		{"unchanged/cpu", map[contender]samples{espalier: {3e-6}, careful: {1e-4}, stripped: {6e-5}}, "| met: 0.03× careful; **missed**: 0.05× stripped |"},
 		{"unchanged/cpu", map[contender]samples{espalier: {11e-6}, flux: {1}}, "| not measured |"},
 		{"unchanged/requests", map[contender]samples{espalier: {0, 0, 0.5}}, "| **missed** |"},
-		{"create/time", map[contender]samples{espalier: {30}, careful: {40}, common: {20}, stockApply: {60}}, "4 workers | met: 0.5× |"},
-		{"create/time", map[contender]samples{espalier: {30}, careful: {40}, common: {20}, stockApply: {60}}, "fastest peer | **missed**: 1.5× |"},
+		{"create/time", map[contender]samples{espalier: {30}, careful: {10}, apply: {40}}, "| met: 0.75× apply |"},
+		{"create/heap", map[contender]samples{espalier: {90}, lean: {20}, careful: {40}}, "| met: 0.5× careful |"},
+		{"shards/share", map[contender]samples{espalier: {0.3, 0.3, 0.5}}, "| **missed** |"},
 		{"memos/heap", map[contender]samples{espalier: {500, 530}}, "| **missed** | 515 B (500–530, n=2) |"},
 	} {
 		r := newResults(1)

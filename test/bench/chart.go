@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-var charted = []measure{"unchanged/cpu", "interval/cpu", "restart/cpu", "create/time", "create/requests", "create/heap"}
+var charted = []measure{"unchanged/cpu", "interval/cpu", "whole/cpu", "create/heap", "create/time", "create/requests", "far/one", "far/set"}
 
 // The background is the page's, so each colour has a contrast of 4:1 on white and on near-black.
 const (
@@ -16,7 +16,7 @@ const (
 )
 
 const (
-	panelWidth, panelHeight = 450, 175
+	panelWidth, panelHeight = 450, 220
 	labelWidth, longestBar  = 180, 195
 	barPitch                = 22
 )
@@ -24,7 +24,11 @@ const (
 // chart draws a panel of bars for each of the main rows, as SVG. A line under a bar spans its samples.
 func (r *results) chart() string {
 	var body strings.Builder
-	rows, panels := r.rows(), 0
+	var rows []row
+	for _, t := range r.tables() {
+		rows = append(rows, t.rows...)
+	}
+	panels := 0
 	for _, m := range charted {
 		if len(r.Samples[m]) > 0 {
 			w := rows[slices.IndexFunc(rows, func(w row) bool { return w.measure == m })]
@@ -54,7 +58,7 @@ func (r *results) panel(w row, left, y int) string {
 		}
 		y += barPitch
 		colour := grey
-		if c == espalier {
+		if c.isEspalier() {
 			colour = green
 		}
 		fmt.Fprintf(&svg, `<g fill="%s"><text x="%d" y="%d">%s</text>`, colour, left, y, titles[c])

@@ -21,10 +21,9 @@ type driver struct {
 	*operator
 	reconciler reconcile.Reconciler
 	primaries  []reconcile.Request
-	// Only Espalier has an interval, counts its calls of Desired, and has something to forget.
-	clock   skippingClock
-	desired atomic.Int64
-	forget  func()
+	// Only Espalier has an interval, and something to forget.
+	clock  skippingClock
+	forget func()
 }
 
 // skippingClock is the real one, but for the time that it has skipped.
@@ -60,12 +59,12 @@ func (o *operator) passes(ctx context.Context) (figures, error) {
 	o.awaitSilence() // It also lets the informers' handlers finish.
 	f := o.read().minus(before).each("sync", o.Primaries)
 
-	restart := passKind{name: "restart", once: true, beforeRound: func() {}, callsDesired: true}
+	first := passKind{name: "restart", once: true, beforeRound: func() {}, callsDesired: true}
 	if o.Profiles != "" { // One round is too short for a profile.
-		restart.once, restart.beforeRound = false, d.forget
+		first.once, first.beforeRound = false, d.forget
 	}
 	for _, kind := range []passKind{
-		restart,
+		first,
 		{name: "unchanged", beforeRound: func() {}},
 		{name: "interval", beforeRound: d.clock.skipInterval, callsDesired: true},
 	} {
@@ -77,7 +76,8 @@ func (o *operator) passes(ctx context.Context) (figures, error) {
 			return nil, err
 		}
 	}
-	if o.Contender != espalier {
+	f["whole/cpu"] = f["sync/cpu"] + f["restart/cpu"]
+	if !o.Contender.isEspalier() {
 		return f, nil
 	}
 	remembering := liveHeap()
@@ -88,16 +88,12 @@ func (o *operator) passes(ctx context.Context) (figures, error) {
 }
 
 func (d *driver) setUp(idle reconcile.Func) error {
-	if d.Contender != espalier {
+	if !d.Contender.isEspalier() {
 		p := newPeer(d.Contender, d.mgr.GetClient())
 		d.reconciler = p
 		return p.control(d.mgr, 1, idle)
 	}
-	w, err := d.Shape.declare(d.Size, func(string) { d.desired.Add(1) })
-	if err != nil {
-		return err
-	}
-	r, err := w.ForManager(d.mgr, workflow.Clock(&d.clock),
+	r, err := d.workflow.ForManager(d.mgr, workflow.Clock(&d.clock),
 		workflow.Schedule(schedule.Options[*app]{Interval: func(*app) time.Duration { return interval }}),
 		workflow.ReapplyEvery(100_000*time.Hour)) // The skipped time must not bring it on.
 	if err != nil {
@@ -137,7 +133,7 @@ func (d *driver) repeat(ctx context.Context, kind passKind) (figures, error) {
 		}
 	}
 	f := d.read().minus(before).each(kind.name, passes)
-	if calls, want := int(d.desired.Load()), passes*d.Shape.dependents(d.Size); d.Contender == espalier && kind.callsDesired && calls < want {
+	if calls, want := int(d.desired.Load()), passes*d.Shape.dependents(d.Size); d.Contender.isEspalier() && kind.callsDesired && calls < want {
 		return nil, fmt.Errorf("%d %s passes called Desired %d times, and not %d", passes, kind.name, calls, want)
 	}
 	if f[kind.name+"/requests"] == 0 {

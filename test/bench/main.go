@@ -39,11 +39,15 @@ var parts = []part{
 	{"executor", (*bench).executor},
 	{"slow", (*bench).slowGraph},
 	{"passes", (*bench).passes},
+	{"latency", (*bench).latency},
 	{"matching", (*bench).matching},
 	{"tenfold", (*bench).tenfold},
 	{"each", (*bench).each},
 	{"create", (*bench).create},
 }
+
+// largePart takes as long as all the others, and so runs only if it is asked for by name.
+var largePart = part{"large", (*bench).large}
 
 func main() {
 	ctrl.SetLogger(logr.Discard())
@@ -59,8 +63,8 @@ func main() {
 
 func runBench() error {
 	b := &bench{}
-	partPattern := flag.String("part", ".", `a regular expression for the parts to run, or "profile"`)
-	peerPattern := flag.String("peers", ".", "a regular expression for the peers: careful, common, apply, apply4, flux")
+	partPattern := flag.String("part", ".", `a regular expression for the parts to run, or "large", or "profile"`)
+	peerPattern := flag.String("peers", ".", "a regular expression for the peers: lean, careful, stripped, concurrent, common, apply, apply4, flux")
 	keep := flag.Bool("keep", false, "keep the last run's samples for the rows that this run does not measure")
 	flag.IntVar(&b.shrink, "shrink", 1, "divide the sizes by this, from 1 to 50")
 	flag.IntVar(&b.rounds, "rounds", 3, "samples of the long measures; the short ones get two more")
@@ -84,7 +88,9 @@ func runBench() error {
 		return b.profile(ctx)
 	}
 	chosen := slices.DeleteFunc(slices.Clone(parts), func(p part) bool { return !partWanted.MatchString(p.name) })
-	if len(chosen) == 0 {
+	if *partPattern == largePart.name {
+		chosen = []part{largePart}
+	} else if len(chosen) == 0 {
 		return fmt.Errorf("no part matches %q; see docs/performance.md", *partPattern)
 	}
 	b.results = newResults(b.shrink)
@@ -123,6 +129,11 @@ func (p part) try(ctx context.Context, b *bench) (err error) {
 		}
 	}()
 	return p.run(b, ctx)
+}
+
+// among returns those of the run's contenders that take part in a measure.
+func (b *bench) among(takePart ...contender) []contender {
+	return slices.DeleteFunc(slices.Clone(b.contenders), func(c contender) bool { return !slices.Contains(takePart, c) })
 }
 
 // shortRounds is the number of samples of a measure that takes a second or so.

@@ -30,7 +30,8 @@ const namespaceField = "metadata.namespace"
 func (m *meter) count(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		switch {
-		case !strings.Contains(r.URL.Path, "/namespaces/"), r.Method == http.MethodGet && strings.Contains(r.URL.RawQuery, "fieldSelector="+namespaceField):
+		case !strings.Contains(r.URL.Path, "/namespaces/"), strings.Contains(r.URL.Path, "/leases"),
+			r.Method == http.MethodGet && strings.Contains(r.URL.RawQuery, "fieldSelector="+namespaceField):
 			return next.RoundTrip(r)
 		case strings.Contains(r.URL.Path, "/events"):
 			m.events.Add(1)
@@ -41,6 +42,16 @@ func (m *meter) count(next http.RoundTripper) http.RoundTripper {
 		defer m.active.Add(-1)
 		return next.RoundTrip(r)
 	})
+}
+
+// delayBy wraps a transport so that each request takes so much longer.
+func delayBy(delay time.Duration) func(http.RoundTripper) http.RoundTripper {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			time.Sleep(delay)
+			return next.RoundTrip(r)
+		})
+	}
 }
 
 // awaitSilence returns once half a second has gone by without a request or an Event.

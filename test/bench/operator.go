@@ -22,6 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/espalier/espalier/test/workload"
+	"github.com/espalier/espalier/workflow"
+	"github.com/espalier/espalier/workflow/schedule"
 )
 
 // jobVariable makes this program an operator. It holds a job as JSON.
@@ -34,15 +36,31 @@ type job struct {
 	Primaries             int
 
 	Contender contender
-	Workers   int   // for a peer
-	Shape     shape // for Espalier
-	Size      int   // of the shape
+	Workers   int    // for a peer
+	Shard     string // for Espalier
+	Shape     shape  // a peer knows seven and oneSet
+	Size      int    // of the shape
 
-	// Window, if set, says that the primaries are Ready already. Each kind of pass is then repeated for so long.
+	Work work
+	// Window is for how long each kind of pass is repeated.
 	Window time.Duration
+	// Delay is added to each request.
+	Delay time.Duration
+	// Patience bounds the job, if the usual is too short.
+	Patience time.Duration
 	// Profiles, if set, is the folder for them.
 	Profiles string
 }
+
+// A work names the method of operator that does a job.
+type work int
+
+const (
+	creation work = iota
+	passes
+	arrivals
+	restart
+)
 
 type app = workload.App
 
@@ -56,6 +74,9 @@ type operator struct {
 	meter
 	mgr       ctrl.Manager
 	firstPass atomic.Pointer[time.Time]
+	// Only Espalier has a workflow, and counts its calls of Desired.
+	workflow *workflow.Workflow[*app]
+	desired  atomic.Int64
 }
 
 func runOperator() error {
@@ -67,17 +88,14 @@ func runOperator() error {
 	if err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &o.job); err != nil {
 		return err
 	}
-	if o.Profiles != "" && o.Window == 0 { // It would distort the profiles of passes.
+	if o.Profiles != "" && o.Work == creation { // It would distort the profiles of passes.
 		runtime.MemProfileRate = 16 << 10
 	}
 	if err := o.newManager(); err != nil {
 		return err
 	}
-	work := o.converge
-	if o.Window > 0 {
-		work = o.passes
-	}
-	f, err := work(ctrl.LoggerInto(context.Background(), o.mgr.GetLogger()))
+	do := [...]func(context.Context) (figures, error){creation: o.converge, passes: o.passes, arrivals: o.arrivals, restart: o.restart}[o.Work]
+	f, err := do(ctrl.LoggerInto(context.Background(), o.mgr.GetLogger()))
 	if err != nil {
 		return err
 	}
@@ -94,6 +112,7 @@ func (o *operator) newManager() error {
 		return err
 	}
 	config.QPS = -1 // As ctrl.GetConfig has it.
+	config.Wrap(delayBy(o.Delay))
 	config.Wrap(o.count)
 	var logged atomic.Int32
 	firstErrors := funcr.New(func(_, line string) {
@@ -102,14 +121,43 @@ func (o *operator) newManager() error {
 		}
 	}, funcr.Options{Verbosity: -1})
 	o.servers = o.Servers
-	o.mgr, err = ctrl.NewManager(config, ctrl.Options{
+	options, err := o.tune(ctrl.Options{
 		Scheme: workload.NewScheme(), Logger: firstErrors, Metrics: server.Options{BindAddress: "0"},
 		// DefaultNamespaces would put one more layer in front of the default cache.
 		Cache:  cache.Options{DefaultFieldSelector: fields.OneTermEqualSelector(namespaceField, o.Namespace)},
 		Client: client.Options{Cache: &client.CacheOptions{Unstructured: o.Contender == flux}},
 	})
+	if err == nil {
+		o.mgr, err = ctrl.NewManager(config, options)
+	}
 	return err
 }
+
+// tune gives a manager's options the contender's cache.
+func (o *operator) tune(options ctrl.Options) (_ ctrl.Options, err error) {
+	if o.Contender == stripped {
+		options.Cache.DefaultTransform = cache.TransformStripManagedFields()
+	}
+	if !o.Contender.isEspalier() {
+		return options, nil
+	}
+	o.workflow, err = o.Shape.declare(o.Size, func(string) {
+		if o.desired.Add(1) == 1 {
+			o.noteFirstPass()
+		}
+	})
+	switch {
+	case err != nil:
+	case o.Contender == lean:
+		options = workflow.Lean(options, o.workflow)
+	case o.Shard != "":
+		options.LeaderElectionID, options.LeaderElectionNamespace = manager, o.Namespace
+		return workflow.Shard(options, schedule.Shard{Name: o.Shard}, o.workflow)
+	}
+	return options, err
+}
+
+func (o *operator) noteFirstPass() { o.firstPass.CompareAndSwap(nil, new(time.Now())) }
 
 func (o *operator) start(ctx context.Context) {
 	go func() { log.Fatalf("%s: the manager ended with %v", o.Contender, o.mgr.Start(ctx)) }()
@@ -120,7 +168,7 @@ func (o *operator) converge(ctx context.Context) (figures, error) {
 	if err := o.setUp(); err != nil {
 		return nil, err
 	}
-	allReady, err := o.watchReadiness(ctx)
+	allReady, err := o.watchReadiness(ctx, o.Primaries)
 	if err != nil {
 		return nil, err
 	}
@@ -143,28 +191,24 @@ func (o *operator) converge(ctx context.Context) (figures, error) {
 }
 
 func (o *operator) setUp() error {
-	begin := func(string) { o.firstPass.CompareAndSwap(nil, new(time.Now())) }
-	if o.Contender != espalier {
-		p := newPeer(o.Contender, o.mgr.GetClient())
-		return p.control(o.mgr, o.Workers, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			begin(req.Name)
-			return p.Reconcile(ctx, req)
-		}))
+	if o.Contender.isEspalier() {
+		return o.workflow.SetupWithManager(o.mgr)
 	}
-	w, err := o.Shape.declare(o.Size, begin)
-	if err != nil {
-		return err
-	}
-	return w.SetupWithManager(o.mgr)
+	p := newPeer(o.Contender, o.mgr.GetClient())
+	p.shape, p.size = o.Shape, o.Size
+	return p.control(o.mgr, o.Workers, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		o.noteFirstPass()
+		return p.Reconcile(ctx, req)
+	}))
 }
 
-// watchReadiness returns a channel that gets the time when the last App has become Ready.
-func (o *operator) watchReadiness(ctx context.Context) (<-chan time.Time, error) {
+// watchReadiness returns a channel that gets the time whenever so many more Apps have become Ready.
+func (o *operator) watchReadiness(ctx context.Context, apps int) (<-chan time.Time, error) {
 	informer, err := o.mgr.GetCache().GetInformer(ctx, &app{})
 	if err != nil {
 		return nil, err
 	}
-	allReady, left := make(chan time.Time, 1), o.Primaries
+	allReady, left := make(chan time.Time, 1), apps
 	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
 		switch was, is := isReady(before.(*app)), isReady(after.(*app)); {
 		case was && !is:
@@ -172,6 +216,7 @@ func (o *operator) watchReadiness(ctx context.Context) (<-chan time.Time, error)
 		case is && !was:
 			if left--; left == 0 && len(allReady) == 0 {
 				allReady <- time.Now()
+				left = apps
 			}
 		}
 	}})

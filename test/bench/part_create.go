@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ var workerCounts = []int{4, 16, 64}
 const createBudget = 3 * time.Minute
 
 // create measures making new primaries Ready, each time on a new cluster. Everyone gets one
-// sample. The further rounds are for Espalier and the two peers that its targets name.
+// sample. The further rounds are for Espalier and the peer that it should be level with.
 func (b *bench) create(ctx context.Context) error {
 	deadline, n := time.Now().Add(time.Duration(b.rounds)*createBudget), manyPrimaries/b.shrink
 	var workers map[contender]int
@@ -34,7 +35,7 @@ func (b *bench) create(ctx context.Context) error {
 	}
 
 	var errs []error
-	racers := b.contenders
+	racers := b.among(espalier, lean, careful, stripped, common, apply, stockApply, flux)
 	for round := 1; round <= b.rounds && (round == 1 || time.Now().Before(deadline)) && ctx.Err() == nil; round++ {
 		for _, c := range racers {
 			errs = append(errs, onStage(ctx, func(s *stage) error {
@@ -49,20 +50,16 @@ func (b *bench) create(ctx context.Context) error {
 				return b.results.save(b.out)
 			}))
 		}
-		fastest := b.results.lowest("create/time", contenders[1:]...)
-		racers = slices.DeleteFunc(slices.Clone(b.contenders), func(c contender) bool { return c != espalier && c != fastest && c != stockApply })
+		racers = b.among(espalier, apply)
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, b.shards(ctx, n))...)
 }
 
 // chooseWorkers gives each peer the count with which it is fastest in a trial.
 func (b *bench) chooseWorkers(ctx context.Context, s *stage, primaries int) (map[contender]int, error) {
 	workers := map[contender]int{stockApply: 4}
 	note := fmt.Sprintf("Workers, and the times for %d primaries with each of %v:", primaries, workerCounts)
-	for _, c := range b.contenders {
-		if c == espalier || c == stockApply {
-			continue
-		}
+	for _, c := range b.among(careful, common, apply, flux) {
 		var took []float64
 		var texts []string
 		for _, count := range workerCounts {
@@ -77,5 +74,6 @@ func (b *bench) chooseWorkers(ctx context.Context, s *stage, primaries int) (map
 		note += fmt.Sprintf("\n  - %s: %d (%s)", titles[c], workers[c], strings.Join(texts, ", "))
 		b.results.Notes["workers"] = note
 	}
+	workers[stripped] = cmp.Or(workers[careful], 16)
 	return workers, nil
 }

@@ -34,7 +34,7 @@ func (b *bench) matching(ctx context.Context) error {
 	}
 	return onStage(ctx, func(s *stage) error {
 		note := fmt.Sprintf("Of %d matching cases, these end wrong:", len(cases))
-		for _, c := range b.contenders {
+		for _, c := range b.among(espalier, careful, common, apply, flux) {
 			if c == stockApply {
 				continue
 			}

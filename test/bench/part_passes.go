@@ -15,7 +15,7 @@ const passPrimaries = 300
 // contenders take turns, so that a slow spell of the machine falls on all.
 func (b *bench) passes(ctx context.Context) error {
 	// These write the same objects under the same field manager, so one creation serves both.
-	creators := map[contender]contender{espalier: espalier, careful: careful, common: careful, apply: apply, flux: apply}
+	creators := map[contender]contender{espalier: espalier, lean: espalier, careful: careful, stripped: careful, common: careful, apply: apply, flux: apply}
 	return onStage(ctx, func(s *stage) error {
 		var jobs []job
 		namespaces := map[contender]string{}
@@ -31,7 +31,7 @@ func (b *bench) passes(ctx context.Context) error {
 				}
 				namespaces[creator] = j.Namespace
 			}
-			j.Contender, j.Window = c, 500*time.Millisecond
+			j.Contender, j.Work, j.Window = c, passes, 500*time.Millisecond
 			jobs = append(jobs, j)
 		}
 		var errs []error
@@ -39,8 +39,8 @@ func (b *bench) passes(ctx context.Context) error {
 			log.Printf("passes: round %d of %d", round, b.shortRounds())
 			for _, j := range jobs {
 				f, err := s.run(ctx, j)
-				if j.Contender == careful && f["restart/requests"]+f["unchanged/requests"]+f["interval/requests"] > 0 {
-					err = fmt.Errorf("careful CreateOrUpdate made a needless write: %v", f)
+				if (j.Contender == careful || j.Contender == stripped) && f["restart/requests"]+f["unchanged/requests"]+f["interval/requests"] > 0 {
+					err = fmt.Errorf("%s made a needless write: %v", j.Contender, f)
 				}
 				b.results.add(j.Contender, f)
 				errs = append(errs, err)

@@ -47,9 +47,9 @@ func (s *stage) trial(ctx context.Context, j job) (figures, error) {
 	if err != nil || j.Shape == seven {
 		return f, err
 	}
-	j.Window = 250 * time.Millisecond
-	passes, err := s.run(ctx, j)
-	f["interval/cpu"] = passes["interval/cpu"]
+	j.Work, j.Window = passes, 250*time.Millisecond
+	later, err := s.run(ctx, j)
+	f["interval/cpu"] = later["interval/cpu"]
 	return f, err
 }
 
@@ -81,8 +81,8 @@ func (g growth) ratios(what measure, large figures, primaries float64) figures {
 	if grown := g.small["create/heap"].median() - g.fixedHeap; grown > 0 { // A shrunken trial may be lost in the noise.
 		f[what+"/heap"] = (large["create/heap"] - g.fixedHeap) / grown
 	}
-	if passes := g.small["interval/cpu"]; len(passes) > 0 {
-		f[what+"/interval"] = large["interval/cpu"] / passes.median()
+	if small := g.small["interval/cpu"]; len(small) > 0 {
+		f[what+"/interval"] = large["interval/cpu"] / small.median()
 	}
 	return f
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fluxcd/pkg/ssa"
 	"github.com/fluxcd/pkg/ssa/normalize"
+	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -28,6 +29,8 @@ import (
 type peer struct {
 	kind   contender
 	client client.Client
+	shape  shape
+	size   int
 	// mutate is CreateOrUpdate's, and nil for the peers that apply.
 	mutate      func(live, desired client.Object)
 	flux        *ssa.ResourceManager
@@ -40,7 +43,7 @@ func newPeer(kind contender, c client.Client) *peer {
 	}
 	p := &peer{kind: kind, client: c}
 	switch kind {
-	case careful:
+	case careful, stripped, concurrent:
 		p.mutate = setOwnFields
 	case common:
 		p.mutate = assignAll
@@ -89,10 +92,8 @@ func (p *peer) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.
 	if err := p.client.Get(ctx, req.NamespacedName, a); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	for _, desired := range sevenObjects(a) {
-		if err := p.write(ctx, a, desired); err != nil {
-			return reconcile.Result{}, err
-		}
+	if err := p.writeAll(ctx, a, p.shape.objects(a, p.size)); err != nil {
+		return reconcile.Result{}, err
 	}
 	if isReady(a) {
 		return reconcile.Result{}, nil
@@ -103,6 +104,39 @@ func (p *peer) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.
 		Type: "Ready", Status: metav1.ConditionTrue, Reason: "Ready", ObservedGeneration: a.Generation,
 	})
 	return reconcile.Result{}, p.client.Status().Patch(ctx, a, client.MergeFrom(before))
+}
+
+func (p *peer) writeAll(ctx context.Context, owner *app, objects []client.Object) error {
+	if p.kind == concurrent {
+		return p.writeAtOnce(ctx, owner, objects)
+	}
+	for _, desired := range objects {
+		if err := p.write(ctx, owner, desired); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sevenParents is the workload's edges, by places in sevenObjects.
+var sevenParents = map[int]int{3: 0, 4: 0, 5: 4, 6: 4}
+
+// writeAtOnce writes 16 objects at a time, each as soon as what it depends on is written.
+func (p *peer) writeAtOnce(ctx context.Context, owner *app, objects []client.Object) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	written := make([]chan struct{}, len(objects))
+	for i, desired := range objects {
+		written[i] = make(chan struct{})
+		group.Go(func() error {
+			defer close(written[i])
+			if parent, waits := sevenParents[i]; waits && p.shape == seven {
+				<-written[parent]
+			}
+			return p.write(ctx, owner, desired)
+		})
+	}
+	return group.Wait()
 }
 
 func (p *peer) write(ctx context.Context, owner *app, desired client.Object) error {

@@ -17,7 +17,7 @@ func (b *bench) profile(ctx context.Context) error {
 		if _, err := s.converge(ctx, &j); err != nil {
 			return err
 		}
-		j.Window = 5 * time.Second
+		j.Work, j.Window = passes, 5*time.Second
 		_, err := s.run(ctx, j)
 		return err
 	})

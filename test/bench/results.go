@@ -14,19 +14,25 @@ type contender string
 
 const (
 	espalier   contender = "espalier"
+	lean       contender = "lean" // Espalier with workflow.Lean
 	careful    contender = "careful"
+	stripped   contender = "stripped"   // careful, with a cache that strips managedFields
+	concurrent contender = "concurrent" // careful, with up to 16 writes at once
 	common     contender = "common"
 	apply      contender = "apply"
 	stockApply contender = "apply4" // four workers, and a pass for each object that it creates
 	flux       contender = "flux"
 )
 
-var contenders = []contender{espalier, careful, common, apply, stockApply, flux}
+var contenders = []contender{espalier, lean, careful, stripped, concurrent, common, apply, stockApply, flux}
 
 var titles = map[contender]string{
-	espalier: "Espalier", careful: "Careful CreateOrUpdate", common: "Common CreateOrUpdate",
+	espalier: "Espalier", lean: "Espalier, lean cache",
+	careful: "Careful CreateOrUpdate", stripped: "Careful, stripped cache", concurrent: "Careful, concurrent", common: "Common CreateOrUpdate",
 	apply: "Plain apply, tuned", stockApply: "Plain apply, 4 workers", flux: "Flux ssa",
 }
+
+func (c contender) isEspalier() bool { return c == espalier || c == lean }
 
 // A measure names a quantity as "work/what". Times are in seconds and sizes in bytes.
 type measure string
@@ -64,16 +70,6 @@ func (r *results) add(c contender, f figures) {
 		}
 		r.Samples[m][c] = append(r.Samples[m][c], value)
 	}
-}
-
-// lowest returns the one among the contenders whose median is lowest, or "" if none was measured.
-func (r *results) lowest(m measure, among ...contender) (best contender) {
-	for _, c := range among {
-		if s := r.Samples[m][c]; len(s) > 0 && (best == "" || s.median() < r.Samples[m][best].median()) {
-			best = c
-		}
-	}
-	return best
 }
 
 func (r *results) load(dir string) error {

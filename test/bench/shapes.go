@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/workload"
@@ -15,7 +16,7 @@ import (
 // manager is every contender's field manager.
 const manager = "bench"
 
-// A shape is a graph for Espalier to run.
+// A shape is what a primary is made of.
 type shape string
 
 const (
@@ -59,11 +60,7 @@ func (s shape) declare(size int, called func(dependent string)) (*workflow.Workf
 	case oneSet:
 		b.Add("Items", &dependent.Set[*app, *corev1.ConfigMap]{Desired: func(_ *dependent.Scope, a *app) ([]*corev1.ConfigMap, error) {
 			called("")
-			items := make([]*corev1.ConfigMap, size)
-			for i := range items {
-				items[i] = numberedConfigMap(a, i)
-			}
-			return items, nil
+			return setItems(a, size), nil
 		}})
 	}
 	return b.Build()
@@ -107,6 +104,28 @@ func addConfigMaps(b *workflow.Builder[*app], n int, parents func(node int) []in
 			added.DependsOn(&nodes[parent])
 		}
 	}
+}
+
+// objects returns what a peer writes for a shape, each after those that it depends on.
+func (s shape) objects(a *app, size int) (objects []client.Object) {
+	if s == seven {
+		return sevenObjects(a)
+	}
+	for _, item := range setItems(a, size) {
+		item.Namespace, objects = a.Namespace, append(objects, item)
+	}
+	return objects
+}
+
+func setItems(a *app, size int) []*corev1.ConfigMap {
+	if a.Name == warmUp {
+		size = 1
+	}
+	items := make([]*corev1.ConfigMap, size)
+	for i := range items {
+		items[i] = numberedConfigMap(a, i)
+	}
+	return items
 }
 
 func numberedConfigMap(a *app, i int) *corev1.ConfigMap {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/workload"
+	"github.com/espalier/espalier/workflow/schedule"
 )
 
 // patience bounds one operator's run, or one wait.
@@ -54,8 +56,8 @@ func onStage(ctx context.Context, use func(*stage) error) (err error) {
 
 func appName(i int) string { return fmt.Sprintf("app%04d", i) }
 
-// populate returns a new namespace that holds so many Apps.
-func (s *stage) populate(ctx context.Context, apps int) (string, error) {
+// populate returns a new namespace that holds so many Apps, dealt out to the shards if there are any.
+func (s *stage) populate(ctx context.Context, apps int, shards ...string) (string, error) {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}}
 	if err := s.Client.Create(ctx, namespace); err != nil {
 		return "", err
@@ -63,7 +65,11 @@ func (s *stage) populate(ctx context.Context, apps int) (string, error) {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i := range apps {
-		group.Go(func() error { return s.Client.Create(ctx, workload.NewApp(namespace.Name, appName(i))) })
+		a := workload.NewApp(namespace.Name, appName(i))
+		if len(shards) > 0 {
+			a.Labels = map[string]string{schedule.ShardLabel: shards[i%len(shards)]}
+		}
+		group.Go(func() error { return s.Client.Create(ctx, a) })
 	}
 	return namespace.Name, group.Wait()
 }
@@ -76,19 +82,19 @@ func (s *stage) converge(ctx context.Context, j *job) (f figures, err error) {
 	if f, err = s.run(ctx, *j); err != nil || j.Shape != seven {
 		return f, err
 	}
-	if err := errors.Join(s.verify(ctx, j.Namespace, appName(0)), s.verify(ctx, j.Namespace, appName(j.Primaries-1))); err != nil {
+	if err := errors.Join(s.verify(ctx, *j, 0), s.verify(ctx, *j, j.Primaries-1)); err != nil {
 		return nil, fmt.Errorf("%s: %w", j.Contender, err)
 	}
 	return f, nil
 }
 
-// verify checks that an App owns its seven objects, and that they hold all that is desired.
-func (s *stage) verify(ctx context.Context, namespace, name string) error {
-	a := workload.NewApp(namespace, name)
+// verify checks that an App owns its objects, and that they hold all that is desired.
+func (s *stage) verify(ctx context.Context, j job, number int) error {
+	a := workload.NewApp(j.Namespace, appName(number))
 	if err := s.Client.Get(ctx, keyOf(a), a); err != nil {
 		return err
 	}
-	for _, desired := range sevenObjects(a) {
+	for _, desired := range j.Shape.objects(a, j.Size) {
 		live := emptyLike(desired)
 		if err := s.Client.Get(ctx, keyOf(desired), live); err != nil {
 			return err
@@ -111,7 +117,7 @@ func (s *stage) run(ctx context.Context, j job) (f figures, err error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(j.Patience, patience))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), jobVariable+"="+string(encoded)), os.Stderr
