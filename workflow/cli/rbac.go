@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -89,6 +90,7 @@ func (o *operator[P]) rbac() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		slices.SortFunc(mapper.asked, func(a, b *meta.RESTMapping) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) })
 		for _, m := range mapper.asked {
 			if kind := m.GroupVersionKind.GroupKind(); !*discover && known.guesses(kind) {
 				warn(command, "There is no CRD for %s, so it is taken to be the namespaced %q; give the CRD with -f, or pass --discover.", kind, m.Resource.Resource)
@@ -150,11 +152,14 @@ func (o *operator[P]) samples(command *cobra.Command, known *definitions, docume
 // recorder is a REST mapper that remembers its answers.
 type recorder struct {
 	meta.RESTMapper
+	mu    sync.Mutex // a rendering asks from several goroutines
 	asked []*meta.RESTMapping
 }
 
 func (r *recorder) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
 	mapping, err := r.RESTMapper.RESTMapping(kind, versions...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if err == nil && !slices.ContainsFunc(r.asked, func(m *meta.RESTMapping) bool { return m.Resource == mapping.Resource }) {
 		r.asked = append(r.asked, mapping)
 	}
