@@ -116,9 +116,13 @@ func (m *mixedWork) desireOf(part int, current []client.Object) (Desire, error) 
 			return Desire{}, err
 		}
 	}
+	return m.answerFor(part), nil
+}
+
+func (m *mixedWork) answerFor(part int) Desire {
 	desire := m.answer.Desire
 	desire.Objects = m.answer.byKind[m.pass.parts[part].gvk]
-	return desire, nil
+	return desire
 }
 
 // callDesired checks the whole answer, so that nothing of a bad one is written.

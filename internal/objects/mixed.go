@@ -40,7 +40,7 @@ type mixedWork struct {
 	asks   int
 }
 
-// wholeGate judges all of a node's objects where one asks to change. Half of a change would not mend a node that is broken.
+// wholeGate judges all the objects that a change would update where one asks to change. Half of it would not mend a node that is broken.
 type wholeGate struct {
 	Gate
 	works func() error
@@ -89,7 +89,7 @@ func (r *Result) recheck(after time.Duration) {
 
 // converge starts over if a part has found objects that Desired, which builds on them, had not been shown.
 func (m *mixedWork) converge() (err error) {
-	m.Gate = wholeGate{m.Gate, sync.OnceValue(m.judge)}
+	m.Gate = wholeGate{m.Gate, sync.OnceValue(m.judgeOutdated)}
 	for attempt := 0; attempt == 0 || m.asks > 1; attempt++ {
 		if attempt == attempts {
 			return errAgain
@@ -336,6 +336,30 @@ func (m *mixedWork) findSurplus() error {
 			return nil
 		}
 		return w.findSurplus()
+	})
+}
+
+// judgeOutdated passes over what is as Desired wants it. That may have been created just now, which needs no slot.
+func (m *mixedWork) judgeOutdated() error {
+	return m.each(m.parts, func(w *work) error {
+		if w.open() != nil || len(w.own) == 0 || w.askRetained(nil) != nil {
+			return nil
+		}
+		w.Desired = func([]client.Object) (Desire, error) { return m.answerFor(w.Part), nil }
+		wants, _ := w.callDesired() // its turn says what is wrong
+		for i := range wants {
+			t := &wants[i]
+			live := w.ownAt(t.key)
+			if w.mark(t); live == nil || t.desired == nil || w.treatment(t.key).CreateOnce {
+				continue
+			}
+			if _, changed, _ := w.compare(t, live); changed {
+				if err := w.readiness(live); err != nil {
+					return w.about(t.key, err)
+				}
+			}
+		}
+		return nil
 	})
 }
 

@@ -196,11 +196,7 @@ func (w *work) update(t *want, live client.Object) error {
 		w.result.MatchHits++
 		return nil
 	}
-	var remembered matcher.Record
-	if it.record != nil && it.uid == hashUID(live) {
-		remembered = *it.record
-	}
-	verdict, err := t.desired.Compare(live, w.owner.Workflow(), remembered)
+	verdict, changed, err := w.compare(t, live)
 	if err != nil {
 		return err
 	}
@@ -213,7 +209,6 @@ func (w *work) update(t *want, live client.Object) error {
 		return nil
 	}
 
-	changed := verdict.Changed && it.settled != t.fingerprint() // someone may have removed the digest
 	if changed || writer.NeedsTakeover(live) {
 		if admitted, err := w.Gate.Admit(func() error { return w.readiness(live) }); !admitted {
 			return cmp.Or(w.holdBack(t, live), err)
@@ -250,6 +245,17 @@ func (w *work) update(t *want, live client.Object) error {
 		})
 	}
 	return err
+}
+
+// compare also reports whether what is desired has changed since live was written.
+func (w *work) compare(t *want, live client.Object) (_ matcher.Verdict, changed bool, _ error) {
+	it := w.item(t.key)
+	var remembered matcher.Record
+	if it.record != nil && it.uid == hashUID(live) {
+		remembered = *it.record
+	}
+	verdict, err := t.desired.Compare(live, w.owner.Workflow(), remembered)
+	return verdict, verdict.Changed && it.settled != t.fingerprint(), err // someone may have removed the digest
 }
 
 // holdBack leaves an object's content as it is. Descendants read that.

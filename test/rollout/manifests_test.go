@@ -107,3 +107,28 @@ func TestManifestsForEachItem(t *testing.T) {
 	s.Restart()
 	s.AssertSilent("after a restart")
 }
+
+func TestAnAdditionToManifestsIsNoWayPastTheLine(t *testing.T) {
+	f := newFleet(t, 1, "a", "b")
+	f.more = func(b *builder, build string, _ *configMap) {
+		b.Add("Bundle", &dependent.Manifests[*app]{
+			Desired: func(_ *scope, a *app) ([]client.Object, error) {
+				objects := []client.Object{textMap(a.Name+"-settings", build)}
+				if build != "1" {
+					objects = append(objects, account(a.Name, build))
+				}
+				return objects, nil
+			},
+			Ready: func(_ *scope, _ *app, obj client.Object) error {
+				if _, added := obj.(*corev1.ServiceAccount); added {
+					return dependent.Wait("it is starting")
+				}
+				return nil
+			},
+		})
+	}
+	f.start().upgrade("bad")
+	f.await("1 Unready WaitingForSlot", standings{"a": stuck})
+	f.Settle()
+	f.want("the waiting primary's settings", "1", harness.Read(f.Fixture, &corev1.ConfigMap{ObjectMeta: f.Meta("b-settings")}).Data["text"])
+}
