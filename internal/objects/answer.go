@@ -86,6 +86,20 @@ func (m *mixedWork) ask() error {
 	return m.askAgain()
 }
 
+// checkShown refuses an answer that builds on the node's objects while some cannot be seen. It may have made up what those have.
+func (m *mixedWork) checkShown() error {
+	if !m.answer.ReadCurrent {
+		return nil
+	}
+	stored := m.stored()
+	for _, part := range m.parts {
+		if err := m.pass.storeErr(part); isUnreadable(err) && (slices.Contains(stored, part) || m.answer.has(m.pass.parts[part].kind)) {
+			return unavailable(err, nil, m.result)
+		}
+	}
+	return nil
+}
+
 func (m *mixedWork) askAgain() (err error) {
 	m.asks++
 	answer, err := m.callDesired(m.current())

@@ -97,6 +97,9 @@ func (m *mixedWork) converge() (err error) {
 		if err := m.begin(); err != nil {
 			return err
 		}
+		if err := m.checkShown(); err != nil {
+			return err
+		}
 		if err := m.storeKinds(); err != nil {
 			return err
 		}

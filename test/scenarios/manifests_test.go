@@ -437,6 +437,36 @@ func TestManifestsBuildOnTheirObjects(t *testing.T) {
 		"the user's own", "14", string(secret.UID), string(config.UID))
 }
 
+func TestManifestsBuildOnNothingWhileAKindIsUnseen(t *testing.T) {
+	b := newBundle(t)
+	var madeUp atomic.Int32
+	b.manifests.Desired = func(s *Scope, _ *App) ([]client.Object, error) {
+		password := fmt.Sprint("password ", madeUp.Add(1))
+		for _, obj := range b.manifests.Current(s) {
+			if secret, is := obj.(*corev1.Secret); is {
+				password = string(secret.Data["password"])
+			}
+		}
+		return []client.Object{
+			&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "secret"}, Data: map[string][]byte{"password": []byte(password)}},
+			&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "config"}, Data: map[string]string{"copy": password}},
+		}, nil
+	}
+	b.install("x")
+	b.Stop()
+	lift := b.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		if r.Resource == "secrets" {
+			return apierrors.NewServiceUnavailable("not now")
+		}
+		return nil
+	})
+	b.Start()
+	b.AwaitUnready(b.app, "Secret")
+	lift()
+	b.AwaitReady(b.app)
+	b.equal("the writes", b.writes())
+}
+
 func TestManifestsThatAreHeld(t *testing.T) {
 	b := newBundle(t)
 	b.manifests.Hold = func(app *App) (bool, error) { return app.Labels["hold"] != "", nil }
