@@ -224,6 +224,8 @@ func (p *Pass) hasObjects(part int, a asked) (has, found bool) {
 	switch {
 	case errors.Is(err, cluster.ErrNotServed):
 		return false, false
+	case !pt.Retired && p.peers.Off(pt.Node) && p.primary.HasEntry(pt.entry()):
+		return true, false // its removal has yet to clear that record
 	case err != nil || p.hasAny(part) || p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary) != nil:
 		return true, false
 	}

@@ -333,6 +333,33 @@ func TestManifestsDoNotRunAnExpiredJobAgain(t *testing.T) {
 	b.AssertSilent("after a restart")
 }
 
+func TestManifestsForgetAnExpiredJobWhenTheirRemovalHasHadToWait(t *testing.T) {
+	b := newBundle(t)
+	var drained atomic.Bool
+	child := &dependent.Object[*App, *corev1.ConfigMap]{
+		Desired: func(_ *Scope, app *App) (*corev1.ConfigMap, error) { return configMap(app.Namespace, "other"), nil },
+		BeforeRemove: func(*Scope, *App, *corev1.ConfigMap) error {
+			if !drained.Load() {
+				return dependent.Wait("draining")
+			}
+			return nil
+		},
+	}
+	b.declare = func(w *workflow.Builder[*App]) {
+		w.Add("Bundle", b.manifests)
+		w.Add("Child", child).DependsOn(b.manifests)
+	}
+	b.install("config job")
+	b.Must(client.IgnoreNotFound(b.Client.Delete(t.Context(), b.object("job"), client.PropagationPolicy(metav1.DeletePropagationBackground))))
+	b.AwaitGone(b.object("job"))
+	b.Stop()
+	b.give("")
+	b.Start()
+	b.AwaitUnready(b.app, "draining")
+	drained.Store(true)
+	b.awaitState("")
+}
+
 func TestManifestsWithTwoVersionsOfAKind(t *testing.T) {
 	b := newBundle(t)
 	b.manifests.Ready = func(*Scope, *App, client.Object) error { return nil }
