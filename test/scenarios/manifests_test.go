@@ -33,6 +33,7 @@ func TestManifestsFromInstallToDeletion(t *testing.T) {
 		t.Run(fmt.Sprint("narrow=", narrow), func(t *testing.T) {
 			b := newBundle(t)
 			b.narrow = narrow
+			b.setup = []workflow.SetupOption{workflow.MaxConcurrentWrites(1)} // or the two ConfigMaps arrive in any order
 			writes := b.install(everything)
 			mouse := slices.Index(writes, "apply mouse")
 			if mouse < 2 {
