@@ -60,6 +60,9 @@ func (r *Run) Primary() client.Object { return r.primary }
 // Peeking reports whether only the node's value is wanted, and not its readiness.
 func (r *Run) Peeking() bool { return r.mode == peeking }
 
+// Extra reports whether the run comes beside the node's turn, and so does not take the place of the last.
+func (r *Run) Extra() bool { return r.mode != converging && r.mode != holding && r.mode != removing }
+
 // Past is what is known of a node's last run in this process.
 type Past struct {
 	Ran bool

@@ -39,7 +39,7 @@ func (b *beyond) secretsRead() (secrets []client.Object) {
 	return secrets
 }
 
-// Read returns objects of any kind, whose events wake the dependent from now on. first is true of the first call in a run.
+// Read returns objects of any kind, whose events wake the dependent from now on. first is true of the first call in its turn.
 func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
 	if first {
 		p.turnReads(dependent)
@@ -79,6 +79,9 @@ func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schem
 // noteRead returns the targets to follow in the read's kind, and counts the reads of the run.
 func (p *Pass) noteRead(dependent string, next read) (targets []cluster.Target, count int) {
 	p.withBeyond(func(b *beyond) {
+		if b.reads[dependent] == nil {
+			b.reads = with(b.reads, dependent, &reads{now: map[read]bool{}})
+		}
 		r := b.reads[dependent]
 		r.now[next] = true
 		all := maps.Clone(r.now)

@@ -107,7 +107,7 @@ func (p *Pass) forgetKinds() error {
 // ReadAny is a watched read of a kind that the dependent has not declared.
 func (s *Scope) ReadAny(gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
 	unlock := s.Lock() // an abandoned function must not use a pass that has moved on
-	first := !s.reading
+	first := !s.reading && !s.Extra()
 	s.reading = true
 	s.Unwatched()
 	unlock()

@@ -547,3 +547,24 @@ func TestReadsOfAnyKind(t *testing.T) {
 		})
 	}
 }
+
+func TestReadsOfBeforeRemoveLeaveThoseOfDesiredWatched(t *testing.T) {
+	b := newBundle(t)
+	b.manifests.Desired = func(s *Scope, app *App) ([]client.Object, error) {
+		found, err := s.Read(corev1.SchemeGroupVersion.WithKind("Secret"), client.ObjectKey{Namespace: app.Namespace, Name: "first"})
+		if err != nil || len(found) > 0 {
+			return nil, errors.Join(err, errors.New("it has seen the Secret"))
+		}
+		return load(app.Namespace, app.Spec.Values["has"])
+	}
+	var calls atomic.Int32
+	b.manifests.BeforeRemove = func(s *Scope, app *App, _ client.Object) error {
+		_, _ = s.Read(corev1.SchemeGroupVersion.WithKind("Pod"), client.ObjectKey{Namespace: app.Namespace})
+		return dependent.Wait("draining, call %d", min(calls.Add(1), 3))
+	}
+	b.install("config other")
+	b.give("config")
+	b.AwaitUnready(b.app, "draining, call 3")
+	b.Create(&corev1.Secret{ObjectMeta: b.Meta("first")})
+	b.AwaitUnready(b.app, "it has seen the Secret")
+}
