@@ -8,12 +8,12 @@ test-helm: ## Run the tests of the module helm against a real API server
 		KUBEBUILDER_ASSETS=$$assets ../hack/newest go test -parallel 8 -timeout 20m $(PACKAGES) $(TESTFLAGS)
 
 # The first line checks the module's own go.mod and go.sum. The rest share the library's caches, as bench-check does,
-# and so also its race detector in CI.
-helm-check: ## Vet and lint the module helm, and run its tests that need no server
+# and so also its race detector in CI. test-helm has none, so the quick tests that run concurrently are repeated here.
+helm-check: ## Vet and lint the module helm, and run a few quick tests
 	go -C helm list -tags published -deps -test ./... >/dev/null
 	tools=$$(hack/install golangci-lint) && GOWORK=$$(hack/workspace) && export GOWORK && \
 		go vet -tags published ./helm/... && "$$tools/golangci-lint" run --allow-parallel-runners ./helm/... && \
-		go test -vet=off -short ./helm/...
+		go test -vet=off -short ./helm && go test -vet=off -run ShareNothing ./helm/internal/chart
 
 test-helm-template: ## Compare what each chart in a folder renders with the real helm's output (CHARTS=)
 	@test -d '$(CHARTS)' || { echo 'Name a folder of charts: make $@ CHARTS=FOLDER' >&2; exit 2; }
