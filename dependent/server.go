@@ -35,8 +35,9 @@ func (s *Scope) Server() (Server, error) {
 func (s *Scope) Offline() bool { return s.inner().Mode() == cluster.Offline }
 
 // Read is a watched read of any kind; for one that is known in advance, use a [Ref] or a [Watch]. It returns
-// a copy of the object at key, or of all those in the namespace if the name is empty. It returns none
-// if the kind is not served, and a [Wait] while its cache is filling. That cache may lag behind a write.
+// a copy of the object at key, or of all those in the namespace if the name is empty. An empty namespace means the
+// primary's for one object, and all for a list. It returns none if the kind is not served, and a [Wait] while its
+// cache is filling. That cache may lag behind a write.
 //
 // The dependent runs again when anything that it has read changes. The values of
 // Secrets are hidden in its messages. One run may make 1,000 different reads.

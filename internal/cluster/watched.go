@@ -46,7 +46,9 @@ type Watcher struct {
 func NewWatcher(manager cluster.Cluster, wake Wake) (*Watcher, error) {
 	config := rest.CopyConfig(manager.GetConfig())
 	config.QPS = -1 // each kind sends one check at a time, but may have many namespaces
-	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, manager.GetHTTPClient())
+	bounded := *manager.GetHTTPClient()
+	bounded.Timeout = requestTimeout // not all its methods take a context
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, &bounded)
 	if err != nil {
 		return nil, err
 	}

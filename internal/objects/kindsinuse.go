@@ -2,6 +2,7 @@ package objects
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -198,7 +199,8 @@ func (p *Pass) ForgetKinds() (again bool, _ error) {
 		var gone []schema.GroupVersionKind
 		for part := first; part < end; part++ {
 			if pt := &p.parts[part]; pt.Mixed && !slices.Contains(a.kinds, pt.gvk) {
-				has, found := p.hasObjects(part, a)
+				has, found, err := p.hasObjects(part, a)
+				errs = append(errs, err)
 				if again = again || found; !has {
 					gone = append(gone, pt.gvk)
 				}
@@ -213,24 +215,27 @@ func (p *Pass) ForgetKinds() (again bool, _ error) {
 
 // hasObjects reports whether a part that is no longer asked for may have objects that no other would find.
 // found is true if only a live list has shown them.
-func (p *Pass) hasObjects(part int, a asked) (has, found bool) {
+func (p *Pass) hasObjects(part int, a asked) (has, found bool, _ error) {
 	pt, err := &p.parts[part], p.storeErr(part)
 	if a.has(pt.kind) { // another version sees them, if it can be read
 		stored, _ := p.storedKinds(pt.Name) // what is damaged names nothing
 		return !slices.ContainsFunc(stored.kinds, func(gvk schema.GroupVersionKind) bool {
 			return gvk.GroupKind() == pt.kind && slices.Contains(a.kinds, gvk)
-		}), false
+		}), false, nil
 	}
 	switch {
 	case errors.Is(err, cluster.ErrNotServed):
-		return false, false
+		return false, false, nil
 	case !pt.Retired && p.peers.Off(pt.Node) && p.primary.HasEntry(pt.entry()):
-		return true, false // its removal has yet to clear that record
-	case err != nil || p.hasAny(part) || p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary) != nil:
-		return true, false
+		return true, false, nil // its removal has yet to clear that record
+	case err != nil || p.hasAny(part):
+		return true, false, nil
+	}
+	if err := p.stores[pt.store].Load(p.ctx, p.primary.Owner.Primary); isUnreadable(err) {
+		return true, false, fmt.Errorf("looking for the last %s of %s: %w", pt.kind.Kind, pt.Name, err)
 	}
 	found = p.hasAny(part)
-	return found, found
+	return found, found, nil
 }
 
 func (p *Pass) dropKinds(mixed Part, gone []schema.GroupVersionKind) error {

@@ -3,6 +3,7 @@ package objects
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -54,7 +55,9 @@ func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schem
 	if !store.Namespaced() {
 		key.Namespace = ""
 	} else if key.Namespace == "" && key.Name != "" {
-		return nil, nil // no such object can exist
+		if key.Namespace = p.primary.Owner.Primary.Namespace; key.Namespace == "" {
+			return nil, fmt.Errorf("it reads %s %s with no namespace, and the primary has none to give it", gvk.Kind, key.Name)
+		}
 	}
 	targets, count := p.noteRead(dependent, read{gvk, key})
 	if count > maxReads {

@@ -157,6 +157,20 @@ func TestManifestsStoreTheirKinds(t *testing.T) {
 		b.AwaitGone(b.object("role"))
 	})
 
+	t.Run("and try again to drop one", func(t *testing.T) {
+		b := newBundle(t)
+		b.install("config role")
+		var lists atomic.Int32
+		b.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
+			if r.Verb == "list" && r.Resource == "clusterroles" && lists.Add(1) <= 4 {
+				return apierrors.NewBadRequest("refused")
+			}
+			return nil
+		})
+		b.give("config")
+		b.awaitState(`"Bundle/kinds":{"kinds":["v1/ConfigMap"]}`)
+	})
+
 	t.Run("but not one that the operator may not list", func(t *testing.T) {
 		b := newBundle(t)
 		b.install("role")
@@ -516,7 +530,7 @@ func TestReadsOfAnyKind(t *testing.T) {
 				server, err := s.Server()
 				data := map[string]string{"server": fmt.Sprint(strings.HasPrefix(server.Version, "v1."), slices.Contains(server.APIs, "apps/v1/Deployment"))}
 				for _, name := range []string{"first", "second"} {
-					found, readErr := s.Read(corev1.SchemeGroupVersion.WithKind("Secret"), client.ObjectKey{Namespace: app.Namespace, Name: name})
+					found, readErr := s.Read(corev1.SchemeGroupVersion.WithKind("Secret"), client.ObjectKey{Name: name})
 					if err = errors.Join(err, readErr); len(found) > 0 && found[0].GetLabels()["leak"] != "" {
 						err = errors.New("it has correct-horse in it")
 					}
