@@ -85,7 +85,7 @@ func (r *results) tables() []table {
 		{"10× items of an Each: heap", "pools/heap", times, tenfold},
 		{"10× items of an Each: interval pass", "pools/interval", times, tenfold},
 		{"Executor: a node that ends at once", "executor/inline", seconds, target{text: "≤ 2 µs", limit: 2e-6}},
-		{"Executor: a node on a goroutine", "executor/goroutine", seconds, target{text: "≤ 2 µs", limit: 2e-6}},
+		{"Executor: a node that is run", "executor/goroutine", seconds, target{text: "≤ 2 µs", limit: 2e-6}},
 		{"`Build` of 1,000 nodes", "executor/build", seconds, target{text: "≤ 1 s", limit: 1}},
 	}}, {"Matching", []row{
 		{"Matching cases that end right", "matching/right", score, target{}},
