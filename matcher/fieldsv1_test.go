@@ -98,8 +98,8 @@ func TestMalformedFieldsAreRefused(t *testing.T) {
 
 // There are more texts than places to keep them, and some are too long to keep.
 func TestSectionsAreNotMistakenForEachOther(t *testing.T) {
-	for i := range 6 * len(recentSections) {
-		n := i / 2 % (2 * len(recentSections))
+	for i := range 6 * len(recentSections{}) {
+		n := i / 2 % (2 * len(recentSections{}))
 		name := strings.Repeat(`}"\{`, n*n/32) + strconv.Itoa(n)
 		key, _ := json.Marshal("f:" + name)
 		o, err := parseFields(`{"f:data":{` + string(key) + `:{}},"f:type":{}}`)

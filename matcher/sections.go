@@ -2,7 +2,7 @@ package matcher
 
 import (
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/espalier/espalier/internal/content"
 )
@@ -14,8 +14,11 @@ type section struct {
 	owned
 }
 
-// recentSections holds the last section for each hash of a text. With maxSectionBytes, that bounds it to a few megabytes.
-var recentSections [128]atomic.Pointer[section]
+// recentSections holds the last section for each hash of a text. With maxSectionBytes, that bounds each to a few megabytes.
+type recentSections [128]section
+
+// sectionTables is a pool, so that nothing of objects that have gone outlives an idle spell.
+var sectionTables = sync.Pool{New: func() any { return new(recentSections) }}
 
 const maxSectionBytes = 8 << 10
 
@@ -29,14 +32,16 @@ func (r *fieldsReader) section() (owned, error) {
 	if len(text) > maxSectionBytes {
 		return parseSection(text)
 	}
-	slot := &recentSections[content.HashText(text)%uint64(len(recentSections))]
-	if known := slot.Load(); known != nil && known.text == text {
-		return known.owned, nil
+	recent := sectionTables.Get().(*recentSections)
+	defer sectionTables.Put(recent)
+	slot := &recent[content.HashText(text)%uint64(len(recent))]
+	if slot.text == text {
+		return slot.owned, nil
 	}
 	text = strings.Clone(text) // or it would keep the whole entry alive
 	o, err := parseSection(text)
 	if err == nil {
-		slot.Store(&section{text, o})
+		*slot = section{text, o}
 	}
 	return o, err
 }
