@@ -3,13 +3,11 @@ package faults_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -18,20 +16,6 @@ import (
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
-
-// orphan deletes the App as --cascade=orphan does, and waits until the garbage collector has done its part.
-func (f *fixture) orphan() {
-	f.t.Helper()
-	f.delete(f.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
-	f.await("the App's objects are orphaned", func(ctx context.Context) error {
-		var app App
-		err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.app), &app)
-		if slices.Contains(app.Finalizers, metav1.FinalizerOrphanDependents) {
-			return errors.New("the garbage collector is still at work")
-		}
-		return client.IgnoreNotFound(err)
-	})
-}
 
 // withEachLag runs a test for each choice of watches that fall behind when it calls lag.
 func withEachLag(t *testing.T, test func(f *fixture, lag func() (catchUp func()))) {
@@ -57,7 +41,7 @@ func (f *fixture) orphanAt(b *barrier, lag func() (catchUp func())) {
 	f.t.Helper()
 	b.awaitReached()
 	catchUp := lag()
-	f.orphan()
+	f.Orphan(f.app)
 	b.open()
 	f.Settle()
 	catchUp()
@@ -89,7 +73,7 @@ func TestFault39OrphanDeletionWhileNoOperatorRuns(t *testing.T) {
 		f.converge(f.shop())
 		assertKept := f.keep(f.secret("a-password"), f.configMap("a-blue"), f.configMap("a-extra"), f.role())
 		f.Stop()
-		f.orphan()
+		f.Orphan(f.app)
 		f.Start()
 		f.await("the App is gone", f.isGone)
 		f.Settle()

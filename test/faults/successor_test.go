@@ -106,7 +106,7 @@ func TestSuccessorThatCannotListYetRespectsAnOrphanDeletion(t *testing.T) {
 	f.converge(f.shop())
 	assertKept := f.keep(f.secret("a-password"), f.configMap("a-blue"), f.role())
 	f.Stop()
-	f.orphan()
+	f.Orphan(f.app)
 	mend := f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Class == proxy.AccessCheck && (bytes.Contains(r.Body, []byte("secrets")) || bytes.Contains(r.Body, []byte("configmaps"))) {
 			return errors.New("injected")

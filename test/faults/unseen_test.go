@@ -221,7 +221,7 @@ func TestLaggingSuccessorRespectsAnOrphanDeletion(t *testing.T) {
 	f.awaitWhole()
 	assertKept := f.keep(f.secret("a-password"), f.configMap("a-blue"), f.role())
 	f.Stop()
-	f.orphan()
+	f.Orphan(f.app)
 	lead(f.buildStruct(f.shop()))
 	f.await("the App is gone", f.isGone)
 	f.assertOutside("delete")

@@ -109,6 +109,13 @@ func (f *Fixture) Delete(obj client.Object, options ...client.DeleteOption) {
 	f.Must(f.Client.Delete(f.T.Context(), obj, options...))
 }
 
+// Orphan deletes obj as --cascade=orphan does, and then calls [AwaitOrphaned].
+func (f *Fixture) Orphan(obj client.Object) {
+	f.T.Helper()
+	f.Delete(obj, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	AwaitOrphaned(f.T, f.Cluster, obj)
+}
+
 // Await retries check until it returns nil.
 func (f *Fixture) Await(what string, check func(context.Context) error) {
 	f.T.Helper()

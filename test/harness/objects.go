@@ -2,7 +2,9 @@ package harness
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -101,4 +103,21 @@ func AwaitGone(t testing.TB, c *cluster.Cluster, objects ...client.Object) {
 			return fmt.Errorf("it exists, with finalizers %v", obj.GetFinalizers())
 		})
 	}
+}
+
+// AwaitOrphaned waits until the garbage collector has done its part for obj, which was deleted as
+// with --cascade=orphan. Another finalizer may still hold obj.
+func AwaitOrphaned(t testing.TB, c *cluster.Cluster, obj client.Object) {
+	t.Helper()
+	cluster.Eventually(t, "the dependents of "+obj.GetName()+" are orphaned", func(ctx context.Context) error {
+		live := obj.DeepCopyObject().(client.Object)
+		live.SetFinalizers(nil) // decoding leaves alone what the response lacks
+		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(obj), live); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		if slices.Contains(live.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+			return errors.New("the garbage collector is still at work")
+		}
+		return nil
+	})
 }

@@ -248,13 +248,7 @@ func TestManifestsDecideForEachObject(t *testing.T) {
 		b.install("config kept role")
 		defer b.keeps("config", "kept", "role")()
 		b.Stop()
-		b.Delete(b.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
-		b.Await("the garbage collector", func(context.Context) error {
-			if slices.Contains(harness.Read(b.Fixture, b.app).Finalizers, metav1.FinalizerOrphanDependents) {
-				return errors.New("it has not finished")
-			}
-			return nil
-		})
+		b.Orphan(b.app)
 		b.Start()
 		b.AwaitGone(b.app)
 	})

@@ -1,17 +1,14 @@
 package soak_test
 
 import (
-	"context"
-	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/faults/bucket"
+	"github.com/espalier/espalier/test/harness"
 )
 
 const (
@@ -45,14 +42,14 @@ func (s *soak) orphan(app *App, dice *rand.Rand) {
 		s.awaitFinalizer(app)
 		release := s.operator.Proxy.HoldWatches("apps")
 		s.deleteApp(app, orphan)
-		s.awaitOrphaning(app)
+		harness.AwaitOrphaned(s.t, s.c, app)
 		time.Sleep(200 * time.Millisecond) // for the operator to do nothing in
 		release()
 	default:
 		s.awaitFinalizer(app)
 		s.killOperator()
 		s.deleteApp(app, orphan)
-		s.awaitOrphaning(app)
+		harness.AwaitOrphaned(s.t, s.c, app)
 	}
 	s.awaitGone(app.Name)
 	for _, account := range accounts {
@@ -65,17 +62,5 @@ func (s *soak) orphan(app *App, dice *rand.Rand) {
 				delete(buckets, id)
 			}
 		}
-	})
-}
-
-// awaitOrphaning waits for the garbage collector alone.
-func (s *soak) awaitOrphaning(app *App) {
-	cluster.Eventually(s.t, "the garbage collector", func(ctx context.Context) error {
-		live := &App{}
-		err := s.c.Client.Get(ctx, client.ObjectKeyFromObject(app), live)
-		if slices.Contains(live.Finalizers, metav1.FinalizerOrphanDependents) {
-			return fmt.Errorf("%s still has dependents", app.Name)
-		}
-		return client.IgnoreNotFound(err)
 	})
 }
