@@ -215,7 +215,9 @@ func (r *Reconciler[P]) run(ctx context.Context, primary P, cached bool) (_ *pas
 	if p == nil || ctx.Err() != nil {
 		return p, reconcile.Result{}, err
 	}
-	err = errors.Join(err, p.Report(r.w.statusHook()))
+	if err = errors.Join(err, p.Report(r.w.statusHook())); err != nil && ctx.Err() != nil {
+		return p, reconcile.Result{}, err
+	}
 	result = r.meter.observe(p, err, &t.gauged)
 	if p.Primary.Outdated() {
 		return p, reconcile.Result{RequeueAfter: time.Nanosecond}, nil

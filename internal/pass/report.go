@@ -18,7 +18,9 @@ type Hook func(s *Scope, filled client.Object, p *report.Pass) error
 func (p *Pass) Report(hook Hook) error {
 	first := p.memory.digest == 0 // also if earlier passes have only waited for a turn or a first list
 	err := p.report(hook)
-	p.sendEvents(first && err == nil)
+	if p.ctx.Err() == nil {
+		p.sendEvents(first && err == nil)
+	}
 	return err
 }
 
@@ -48,6 +50,9 @@ func (p *Pass) report(hook Hook) error {
 		filled = p.runHook(hookNode, hook)
 	case session.Outdated() && p.changed():
 		p.runHook(hookNode, hook) // for its Events, since no later pass has these changes
+	}
+	if err := p.ctx.Err(); err != nil {
+		return err // the hook has failed only for that
 	}
 	summary := p.Summary()
 	summary.Over = over

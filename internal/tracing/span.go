@@ -7,6 +7,7 @@ package tracing
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -70,6 +71,7 @@ type ending struct {
 	state   report.State
 	reason  string
 	changes int
+	failed  bool
 }
 
 // Begin returns the context for the pass. It allocates nothing.
@@ -83,6 +85,9 @@ func (p *Pass) Begin(ctx context.Context, t *Tracer, primary client.Object) cont
 
 // On reports whether the pass has a tracer.
 func (p *Pass) On() bool { return p != nil && p.tracer != nil }
+
+// cancelled reports whether the pass has been cut short, as at a shutdown. What fails then is no failure.
+func (p *Pass) cancelled() bool { return errors.Is(p.root.Err(), context.Canceled) }
 
 // Run begins the span of a dependent, in a pass that is [Pass.On].
 func (p *Pass) Run(run Run) *Span {
@@ -159,11 +164,12 @@ func (p *Pass) start() {
 
 // End ends a dependent's span. The outcome's reason is the one for status, and so has no value of a Secret.
 func (s *Span) End(o *report.Outcome) {
-	p, e := s.pass, ending{s, time.Now(), o.State, o.Reason, len(o.Changes)}
+	p := s.pass
+	e := ending{s, time.Now(), o.State, o.Reason, len(o.Changes), o.State == report.Failed && !p.cancelled()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch s.over = true; {
-	case s.started != nil || e.changes > 0 || e.state == report.Failed:
+	case s.started != nil || e.changes > 0 || e.failed:
 		e.send()
 	case s.run.Minor:
 	case p.root.started != nil:
@@ -177,7 +183,7 @@ func (e ending) send() {
 	e.span.start()
 	span := trace.SpanFromContext(e.span.started)
 	span.SetAttributes(attribute.String("espalier.state", e.state.String()), attribute.Int("espalier.changes", e.changes))
-	if e.state == report.Failed {
+	if e.failed {
 		span.SetStatus(codes.Error, e.reason)
 	} else if e.reason != "" {
 		span.SetAttributes(attribute.String("espalier.reason", e.reason))
@@ -189,6 +195,9 @@ func (e ending) send() {
 func (p *Pass) End(result report.Result, err error) {
 	if !p.On() {
 		return
+	}
+	if p.cancelled() {
+		err = nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

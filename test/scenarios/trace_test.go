@@ -2,9 +2,11 @@ package scenarios_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,8 +17,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/workflow"
 	"github.com/espalier/espalier/workflow/schedule"
 )
@@ -151,6 +155,39 @@ func TestTraces(t *testing.T) {
 		s.Stop()
 		equal(s, "the spans", pathsOf(r.take()), nil)
 	})
+
+	for _, function := range []string{"Compute", "Status"} {
+		underManager(t, "a shutdown in "+function+" is no failure, and no work", "A", func(s *scene) {
+			r := s.trace()
+			var hangs atomic.Bool
+			enter := func(scope *Scope, name string) error {
+				if s.count(name); name == function && hangs.Load() {
+					<-scope.Context().Done()
+				}
+				return scope.Context().Err()
+			}
+			s.nodes["A"] = &dependent.Value[*App, int]{Compute: func(scope *Scope, _ *App) (int, error) { return 1, enter(scope, "Compute") }}
+			w := s.build(s.Namespace, workflow.Status(func(scope *Scope, _ *App, _ workflow.Result) error { return enter(scope, "Status") }))
+			s.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr, s.setup...) }})
+			s.give("")
+			s.AwaitReady(s.app)
+			r.take()
+			s.Stop()
+
+			hangs.Store(true)
+			before := s.called(function)
+			s.Start()
+			s.Await("the call", func(context.Context) error {
+				if s.called(function) == before {
+					return errors.New("it has not begun")
+				}
+				return nil
+			})
+			s.Stop()
+			equal(s, "the spans", pathsOf(r.take()), nil)
+			equal(s, "the errors in the log", s.Errors(), []string{})
+		})
+	}
 
 	bothWays(t, "a function has the span of its dependent", "A", func(s *scene) {
 		r := s.trace()
