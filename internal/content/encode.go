@@ -247,12 +247,9 @@ func (p *plan) encodeMap(v reflect.Value, depth int) (any, error) {
 }
 
 func (p *plan) encodeStruct(v reflect.Value, depth int, skip string) (map[string]any, error) {
-	out, at := map[string]any{}, addressOf(v)
+	out := map[string]any{}
 	for i := range p.fields {
 		f := &p.fields[i]
-		if f.probe.zero(at) {
-			continue
-		}
 		field, present := f.in(v)
 		if !present || f.name == skip {
 			continue

@@ -110,12 +110,9 @@ func (h *hasher) value(p *plan, v reflect.Value, depth int) uint64 {
 }
 
 func (h *hasher) fields(p *plan, v reflect.Value, depth int, skip string) uint64 {
-	sum, at := aMap, addressOf(v)
+	sum := aMap
 	for i := range p.fields {
 		f := &p.fields[i]
-		if f.probe.zero(at) {
-			continue
-		}
 		if field, present := f.in(v); present && f.name != skip {
 			sum += join(f.hash, h.value(f.plan, field, depth+1))
 		}

@@ -23,7 +23,6 @@ type structField struct {
 	index               []int
 	plan                *plan
 	omitEmpty, omitZero bool
-	probe               probe // set if JSON leaves a zero out
 }
 
 var plans sync.Map // reflect.Type to *plan
@@ -65,9 +64,6 @@ func (p *plan) addField(t reflect.Type, f Field, seen map[reflect.Type]*plan) {
 	field := structField{
 		name: f.JSONName, hash: HashText(f.JSONName), index: f.Index, plan: buildPlan(f.Type, seen),
 		omitEmpty: slices.Contains(f.Options, "omitempty"), omitZero: slices.Contains(f.Options, "omitzero"),
-	}
-	if field.omitEmpty || field.omitZero {
-		field.probe = probeFor(t, f.Index)
 	}
 	if slices.Contains(f.Options, "string") {
 		field.plan = &plan{custom: encodeQuoted}
