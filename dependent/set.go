@@ -66,10 +66,10 @@ func (set *Set[P, T]) Declare(site *Site) (Declaration[P], error) {
 	}
 	_, isNamespace := prototype.(*corev1.Namespace)
 	_, isClaim := prototype.(*corev1.PersistentVolumeClaim)
-	isNamespace = isNamespace || set.Kind.GroupKind() == schema.GroupKind{Kind: "Namespace"}
-	isClaim = isClaim || set.Kind.GroupKind() == schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	isNamespace = isNamespace || set.Kind.GroupKind() == kinds.Namespace
+	isClaim = isClaim || set.Kind.GroupKind() == kinds.Claim
 	_, isJob := prototype.(*batchv1.Job)
-	isJob = isJob || set.Kind.GroupKind() == objects.JobKind
+	isJob = isJob || set.Kind.GroupKind() == kinds.Job
 	if (isNamespace || isClaim) && set.Retain == nil {
 		errs = append(errs, errors.New("holds data, so it must set Retain, to true or to false"))
 	}

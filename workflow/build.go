@@ -264,7 +264,7 @@ func untypedCondition[P client.Object](fn func(P) (bool, error)) func(client.Obj
 func (c *construction[P]) addRetired() {
 	parts := c.w.ownedParts()
 	for _, kind := range c.w.retired {
-		prototype := reflect.New(reflect.TypeOf(kind).Elem()).Interface().(client.Object)
+		prototype := kinds.Empty(kind)
 		prototype.GetObjectKind().SetGroupVersionKind(kind.GetObjectKind().GroupVersionKind())
 		parts = append(parts, pass.Part{Prototype: prototype})
 	}

@@ -22,7 +22,7 @@ func WithoutManagedFields(obj client.Object) client.Object {
 	if _, untyped := obj.(runtime.Unstructured); untyped {
 		return obj
 	}
-	bare := shallowCopy(obj)
+	bare := ShallowCopy(obj)
 	bare.SetManagedFields(nil)
 	return bare
 }
@@ -32,16 +32,17 @@ func WithKind(gvk schema.GroupVersionKind, objects ...client.Object) []client.Ob
 	stated := slices.Clone(objects)
 	for i, obj := range stated {
 		if _, untyped := obj.(runtime.Unstructured); !untyped && obj.GetObjectKind().GroupVersionKind() != gvk {
-			stated[i] = shallowCopy(obj)
+			stated[i] = ShallowCopy(obj)
 			stated[i].GetObjectKind().SetGroupVersionKind(gvk)
 		}
 	}
 	return stated
 }
 
-func shallowCopy(typed client.Object) client.Object {
-	copied := reflect.New(reflect.TypeOf(typed).Elem())
-	copied.Elem().Set(reflect.ValueOf(typed).Elem())
+// ShallowCopy copies an object's struct, and shares its maps and slices.
+func ShallowCopy(obj client.Object) client.Object {
+	copied := reflect.New(reflect.TypeOf(obj).Elem())
+	copied.Elem().Set(reflect.ValueOf(obj).Elem())
 	return copied.Interface().(client.Object)
 }
 

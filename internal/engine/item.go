@@ -1,12 +1,12 @@
 package engine
 
 import (
-	"reflect"
 	"sync"
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/report"
 )
 
@@ -57,9 +57,7 @@ func (r *Run) primaryFor(n *Node) client.Object {
 	if n.item == nil {
 		return Share(r, "the primary", primary)
 	}
-	copied := reflect.New(reflect.TypeOf(primary).Elem())
-	copied.Elem().Set(reflect.ValueOf(primary).Elem())
-	return p.bind(Share(r, "the primary", copied.Interface().(client.Object)), n.item)
+	return p.bind(Share(r, "the primary", content.ShallowCopy(primary)), n.item)
 }
 
 // Bind lets a function find the run's item by another copy of the primary, which must be its alone.

@@ -144,8 +144,8 @@ func (m *mixedWork) callDesired(current []client.Object) (a answer, err error) {
 	if a.Desire, err = m.Desired(current); err != nil {
 		return a, err
 	}
-	if len(a.Objects) > MaxObjects {
-		return a, report.Terminal("Desired returned %d objects; the limit is %d", len(a.Objects), MaxObjects)
+	if len(a.Objects) > maxObjects {
+		return a, report.Terminal("Desired returned %d objects; the limit is %d", len(a.Objects), maxObjects)
 	}
 	a.byKind, a.definitions = map[schema.GroupVersionKind][]client.Object{}, map[schema.GroupKind]definition{}
 	seen := map[claim]bool{}

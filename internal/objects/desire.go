@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -87,8 +86,8 @@ func (w *work) callDesired() ([]want, error) {
 		return nil, err
 	}
 	objects := w.desire.Objects
-	if len(objects) > MaxObjects {
-		return nil, report.Terminal("Desired returned %d objects; the limit is %d", len(objects), MaxObjects)
+	if len(objects) > maxObjects {
+		return nil, report.Terminal("Desired returned %d objects; the limit is %d", len(objects), maxObjects)
 	}
 	var treatments []Treatment
 	if w.usual.InitialOnly = w.desire.InitialOnly; w.Deciders != nil {
@@ -123,7 +122,7 @@ func (w *work) callDesired() ([]want, error) {
 // recognise reports whether Desired gave the very same when the live object, as it still is,
 // last matched. That saves an interval's pass most of its work.
 func (w *work) recognise(t *want, obj client.Object, treatment Treatment) bool {
-	if w.Repeats > 0 || !w.pass.Cluster.Mode().Writes() || w.part.kind == JobKind {
+	if w.Repeats > 0 || !w.pass.Cluster.Mode().Writes() || w.part.kind == kinds.Job {
 		return false
 	}
 	hash, err := content.Hash(obj)
@@ -196,20 +195,13 @@ func (w *work) mark(t *want) {
 	w.marks(t.key).PutContent(t.content)
 	treatment := w.treatment(t.key)
 	if treatment.irreplaceable() {
-		annotate(t.content, stamp.OnceAnnotation, "true")
+		stamp.SetAnnotation(t.content, stamp.OnceAnnotation, "true")
 	}
 	if w.pass.shard != "" {
-		w.pass.putShard(t.content)
+		stamp.SetLabel(t.content, stamp.OwnerShardLabel, w.pass.shard)
 		treatment.InitialOnly = append(slices.Clip(treatment.InitialOnly), shardPath)
 	}
 	t.desired, t.err = matcher.New(t.content, treatment.InitialOnly...)
-}
-
-func annotate(obj metav1.Object, key, value string) {
-	annotations := map[string]string{}
-	maps.Copy(annotations, obj.GetAnnotations())
-	annotations[key] = value
-	obj.SetAnnotations(annotations)
 }
 
 // checkStable calls Desired again, for the test kit. What is generated once, while

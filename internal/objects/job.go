@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
@@ -26,9 +25,6 @@ import (
 // A Job that has expired looks like one that never ran. So it gets its TTL only once
 // its end is on record, and a Job that is on record is not created again.
 
-// JobKind is the kind of a Job.
-var JobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
-
 const (
 	ttlField = "ttlSecondsAfterFinished"
 	// failedMark follows the run in the record of a Job that has failed.
@@ -37,7 +33,7 @@ const (
 
 // recordsJobs is false of a task's Jobs, whose end the task records.
 func (w *work) recordsJobs() bool {
-	return w.store.GVK().GroupKind() == JobKind && !w.part.Retired && !w.Regenerate
+	return w.part.kind == kinds.Job && !w.part.Retired && !w.Regenerate
 }
 
 // startTTL gives a Job the TTL that was held back, and reports whether that changed it.
@@ -73,7 +69,7 @@ func (w *work) prepareJob(t *want) error {
 		t.run = "once"
 	}
 	if expires {
-		annotate(t.content, stamp.TTLAnnotation, strconv.FormatInt(seconds, 10))
+		stamp.SetAnnotation(t.content, stamp.TTLAnnotation, strconv.FormatInt(seconds, 10))
 	}
 	return nil
 }
@@ -158,7 +154,7 @@ func (w *work) loadFinished() error {
 
 // recordFinished stores the end of the Jobs that will expire, and then lets them. errs is by want.
 func (w *work) recordFinished(wants []want, errs []error) error {
-	if w.part.kind != JobKind {
+	if w.part.kind != kinds.Job {
 		return nil
 	}
 	expiring := round{w: w, name: "expiring"}

@@ -20,20 +20,15 @@ import (
 
 // This file has the reasons for which an object that no dependent wants stays all the same.
 
-var (
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
-	claimKind     = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-)
-
-// HoldsData reports whether deleting an object of the kind takes with it what cannot be made again.
-func HoldsData(kind schema.GroupKind) bool {
-	return kind == namespaceKind || kind == claimKind || kind == kinds.Definition
+// holdsData reports whether deleting an object of the kind takes with it what cannot be made again.
+func holdsData(kind schema.GroupKind) bool {
+	return kind == kinds.Namespace || kind == kinds.Claim || kind == kinds.Definition
 }
 
 // RetainedByDefault is for an object of a mixed node, with its kind.
 func RetainedByDefault(obj client.Object) bool {
 	policy := strings.TrimSpace(content.Annotation(obj, "helm.sh/resource-policy"))
-	return HoldsData(obj.GetObjectKind().GroupVersionKind().GroupKind()) || strings.EqualFold(policy, "keep")
+	return holdsData(obj.GetObjectKind().GroupVersionKind().GroupKind()) || strings.EqualFold(policy, "keep")
 }
 
 // protectAll takes the owner reference off objects whose end the garbage collector must not
@@ -88,7 +83,7 @@ func (w *work) release(obj client.Object, record stamp.Record, retain bool) erro
 
 // sheltersRetained reports whether obj is a Namespace with a retained object in it.
 func (w *work) sheltersRetained(obj client.Object) bool {
-	if w.store.GVK().GroupKind() != namespaceKind {
+	if w.part.kind != kinds.Namespace {
 		return false
 	}
 	for part := range w.pass.parts {
@@ -103,7 +98,7 @@ func (w *work) sheltersRetained(obj client.Object) bool {
 
 // sheltersUnseen is sheltersRetained for the last moment, since a cache may not show such an object yet.
 func (w *work) sheltersUnseen(obj client.Object) (bool, error) {
-	if w.store.GVK().GroupKind() != namespaceKind || w.primary.Deleting { // cleaning up begins with a list
+	if w.part.kind != kinds.Namespace || w.primary.Deleting { // cleaning up begins with a list
 		return false, nil
 	}
 	if err := w.pass.listLive(); err != nil {
@@ -118,7 +113,7 @@ func (w *work) notRetired(obj client.Object, record stamp.Record) string {
 	if !w.part.Retired || w.primary.Deleting || w.pass.retiredKinds[w.part.kind] || w.pass.IsRetired(record.Dependent) {
 		return ""
 	}
-	if !HoldsData(w.part.kind) && !w.wasCreatedOnce(record.Dependent, obj) {
+	if !holdsData(w.part.kind) && !w.wasCreatedOnce(record.Dependent, obj) {
 		return ""
 	}
 	return fmt.Sprintf("it is kept, because it cannot be made again and this build has no dependent %q; to delete it, name that in RetiredDependents", record.Dependent)
@@ -127,8 +122,8 @@ func (w *work) notRetired(obj client.Object, record stamp.Record) string {
 // holdsPrimary reports whether obj is the primary's Namespace or CRD. Its
 // deletion takes the primary with it, and does not end before that has gone.
 func (w *work) holdsPrimary(obj client.Object) bool {
-	switch w.store.GVK().GroupKind() {
-	case namespaceKind:
+	switch w.part.kind {
+	case kinds.Namespace:
 		return obj.GetName() == w.owner.Primary.Namespace
 	case kinds.Definition:
 		fields, _ := content.Unstructured(obj) // it has been decoded
@@ -142,7 +137,7 @@ func (w *work) inUse(obj client.Object) (why string, _ error) {
 	if !w.primary.Deleting && w.holdsPrimary(obj) {
 		return "it is kept until the primary is deleted, because the primary would go with it", nil
 	}
-	if w.store.GVK().GroupKind() != kinds.Definition || w.treatment(client.ObjectKeyFromObject(obj)).RetainStated {
+	if w.part.kind != kinds.Definition || w.treatment(client.ObjectKeyFromObject(obj)).RetainStated {
 		return "", nil
 	}
 	other, err := w.firstOther(obj)

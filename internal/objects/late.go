@@ -78,7 +78,7 @@ func (inv *Inventory) latePart(mixed Part, gvk schema.GroupVersionKind) part {
 	if p.store < 0 {
 		p.store, inv.stores = len(inv.stores), append(inv.stores, store)
 	}
-	p.Guarded = p.Guarded || !p.Retired && HoldsData(p.kind) // it is retained, unless the node has a Retain that says otherwise
+	p.Guarded = p.Guarded || !p.Retired && holdsData(p.kind) // it is retained, unless the node has a Retain that says otherwise
 	return p
 }
 

@@ -75,7 +75,7 @@ func DefaultReadiness(ctx context.Context, store cluster.Store, obj client.Objec
 
 //nolint:unparam // the entries share one signature
 var corrections = map[schema.GroupKind]func(*unstructured.Unstructured) (decided bool, err error){
-	JobKind: func(u *unstructured.Unstructured) (bool, error) {
+	kinds.Job: func(u *unstructured.Unstructured) (bool, error) {
 		if failed := condition(u, "Failed"); failed["status"] == "True" {
 			return true, fmt.Errorf("it has failed: %v", firstOf(failed["message"], failed["reason"], "no reason is given"))
 		}
@@ -84,12 +84,12 @@ var corrections = map[schema.GroupKind]func(*unstructured.Unstructured) (decided
 		}
 		return true, report.WaitForEvent("it has not completed")
 	},
-	statefulSet: func(u *unstructured.Unstructured) (bool, error) {
+	kinds.StatefulSet: func(u *unstructured.Unstructured) (bool, error) {
 		wanted, ready := status.GetIntField(u.Object, ".spec.replicas", 1), status.GetIntField(u.Object, ".status.readyReplicas", 0)
 		onDelete := status.GetStringField(u.Object, ".spec.updateStrategy.type", "") == "OnDelete"
 		return onDelete && ready < wanted, report.WaitForEvent("Ready: %d/%d", ready, wanted)
 	},
-	{Kind: "PersistentVolumeClaim"}: func(u *unstructured.Unstructured) (bool, error) {
+	kinds.Claim: func(u *unstructured.Unstructured) (bool, error) {
 		if status.GetStringField(u.Object, ".status.phase", "") == "Lost" {
 			return true, errors.New("it has lost its volume")
 		}
@@ -99,7 +99,7 @@ var corrections = map[schema.GroupKind]func(*unstructured.Unstructured) (decided
 		available := condition(u, "Available")
 		return available["status"] != "True", report.WaitForEvent("it is not available: %v", firstOf(available["message"], available["reason"], "it has not been checked yet"))
 	},
-	{Kind: "Pod"}: func(u *unstructured.Unstructured) (bool, error) {
+	kinds.Pod: func(u *unstructured.Unstructured) (bool, error) {
 		return status.GetStringField(u.Object, ".status.phase", "") == "Failed", errors.New("it has failed")
 	},
 }

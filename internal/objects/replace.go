@@ -5,15 +5,13 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/matcher"
 )
-
-var statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 
 // replace deletes an object whose change cannot be made in place. That counts as a write in a fight.
 func (w *work) replace(t *want, live client.Object, why cause) error {
@@ -28,7 +26,7 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 		return err
 	}
 	propagation := metav1.DeletePropagationBackground
-	if w.store.GVK().GroupKind() == statefulSet {
+	if w.part.kind == kinds.StatefulSet {
 		propagation = metav1.DeletePropagationOrphan // its pods and claims go on, under the new one
 		if err := w.handPodsOver(t.content, live); err != nil {
 			return err

@@ -18,8 +18,8 @@ import (
 	"github.com/espalier/espalier/internal/stamp"
 )
 
-// MaxObjects bounds one part's objects for one primary.
-const MaxObjects = 10_000
+// maxObjects bounds one part's objects for one primary.
+const maxObjects = 10_000
 
 // Request is all that work on one part goes by. Its functions call the author's, and have been guarded.
 type Request struct {

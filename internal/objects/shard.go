@@ -1,7 +1,6 @@
 package objects
 
 import (
-	"maps"
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -74,14 +73,7 @@ func (w *work) label(live client.Object) (client.Object, error) {
 		return nil, err
 	}
 	return w.edit(live, func(next client.Object) bool {
-		w.pass.putShard(next)
+		stamp.SetLabel(next, stamp.OwnerShardLabel, w.pass.shard)
 		return true
 	})
-}
-
-func (p *Pass) putShard(obj client.Object) {
-	labels := map[string]string{}
-	maps.Copy(labels, obj.GetLabels())
-	labels[stamp.OwnerShardLabel] = p.shard
-	obj.SetLabels(labels)
 }

@@ -22,7 +22,7 @@ const (
 
 func stageOf(kind schema.GroupKind) stage {
 	switch kind.String() {
-	case namespaceKind.String(), kinds.Definition.String():
+	case kinds.Namespace.String(), kinds.Definition.String():
 		return containers
 	case "ServiceAccount":
 		return accounts

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/content"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/primary"
 	"github.com/espalier/espalier/internal/report"
 )
@@ -113,7 +114,7 @@ func (w *work) followPods(set *appsv1.StatefulSet) error {
 
 // awaitPods adds a Wait to errs for each recreated StatefulSet whose pods do not fit it, and forgets the others.
 func (w *work) awaitPods(errs []error) error {
-	if !w.Recreate || w.part.kind != statefulSet {
+	if !w.Recreate || w.part.kind != kinds.StatefulSet {
 		return nil
 	}
 	var before, after podsState

@@ -40,7 +40,7 @@ func describe(obj *unstructured.Unstructured) string {
 }
 
 func (c *Client) troublesOf(ctx context.Context, obj *unstructured.Unstructured) []string {
-	if idOf(obj).kind == podKind {
+	if idOf(obj).kind == kinds.Pod {
 		return c.podTroubles(ctx, []unstructured.Unstructured{*obj})
 	}
 	troubles := badConditions(obj)

@@ -10,7 +10,6 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,11 +18,6 @@ import (
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/stamp"
-)
-
-var (
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
-	podKind       = schema.GroupKind{Kind: "Pod"}
 )
 
 // Patch implements client.Writer, for applies and merge patches.
@@ -99,7 +93,7 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 	}
 
 	// The server has not seen the earlier writes, so it cannot try what builds on them.
-	namespace := c.history(objectID{namespaceKind, client.ObjectKey{Name: id.key.Namespace}})
+	namespace := c.history(objectID{kinds.Namespace, client.ObjectKey{Name: id.key.Namespace}})
 	response := target
 	var err error
 	switch _, owned := stamp.Read(sent, sent.GetKind()); {
@@ -213,13 +207,13 @@ func lingers(obj *unstructured.Unstructured, policy *metav1.DeletionPropagation)
 	switch kind := idOf(obj).kind; {
 	case len(obj.GetFinalizers()) > 0, policy != nil && *policy != metav1.DeletePropagationBackground:
 		return true
-	case kind == podKind:
+	case kind == kinds.Pod:
 		node, _, _ := unstructured.NestedString(obj.Object, "spec", "nodeName")
 		phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
 		grace, _, _ := unstructured.NestedInt64(obj.Object, "spec", "terminationGracePeriodSeconds")
 		return node != "" && grace > 0 && phase != "Succeeded" && phase != "Failed"
 	default:
-		return kind == namespaceKind || kind == kinds.Definition
+		return kind == kinds.Namespace || kind == kinds.Definition
 	}
 }
 

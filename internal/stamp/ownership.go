@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/matcher"
@@ -83,4 +84,17 @@ func (o Owner) ByRecord(record Record) Ownership {
 		return Inherited
 	}
 	return Proven
+}
+
+// Collectable reports whether obj would be collected with the primary.
+func (p Primary) Collectable(obj metav1.Object) bool {
+	return slices.ContainsFunc(obj.GetOwnerReferences(), p.referredBy)
+}
+
+func (p Primary) referredBy(ref metav1.OwnerReference) bool {
+	return ref.UID == p.UID && p.namedBy(ref)
+}
+
+func (p Primary) namedBy(ref metav1.OwnerReference) bool {
+	return ref.Name == p.Name && schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == p.GroupKind()
 }

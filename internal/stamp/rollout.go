@@ -13,11 +13,9 @@ const (
 	// RolloutHold takes its slot away, and gives it no other.
 	RolloutHold = "hold"
 
-	// TurnAnnotation is for them too. It names an item of an Each that may change whatever the others do.
+	// TurnAnnotation is for administrators. It names an item of an Each that may change whatever the others do.
 	TurnAnnotation = "espalier.dev/turn"
 
-	// ShardLabel names the shard that serves a primary.
-	ShardLabel = "espalier.dev/shard"
 	// SlotEntry is the name of a Slot in the primary's state. No dependent that has state can have it.
 	SlotEntry = "/rollout"
 )
@@ -28,9 +26,4 @@ type Slot struct {
 	UID   types.UID   `json:"uid,omitempty"`
 	Shard string      `json:"shard,omitempty"`
 	Since metav1.Time `json:"since,omitzero"`
-}
-
-// Keys is what an Each stores if some of its members leave no other trace of an item.
-type Keys struct {
-	Keys []string `json:"keys,omitempty"`
 }

@@ -22,3 +22,14 @@ type Target struct {
 	// Accepted identifies the patch together with what the server made of it, if that is not what was sent.
 	Accepted string `json:"accepted,omitempty"`
 }
+
+// Things is what an External stores on its primary. A build that lacks the External reads it too.
+type Things struct {
+	// IDs lists every thing that may exist, the wanted one last.
+	IDs []string `json:"ids,omitempty"`
+}
+
+// Keys is what an Each stores if some of its members leave no other trace of an item.
+type Keys struct {
+	Keys []string `json:"keys,omitempty"`
+}
