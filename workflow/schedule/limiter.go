@@ -48,6 +48,7 @@ type round struct {
 	limit   int
 	began   time.Time
 	ended   int
+	earlier int // passes of a wider round that still run; the count begins when they have ended
 	rate    float64
 	slowest time.Duration // of the passes' requests
 }
@@ -98,7 +99,11 @@ func (l *passLimiter) passEnded(from level, backlog bool) {
 		l.edits--
 	}
 	l.ended++
-	l.now.ended++
+	if l.now.earlier > 0 {
+		l.now.earlier, l.now.began = l.now.earlier-1, time.Now()
+	} else {
+		l.now.ended++
+	}
 	if !backlog {
 		l.reset(min(l.limit, l.running+l.floor))
 	}
@@ -171,6 +176,9 @@ func (l *passLimiter) endRound() {
 	}
 	if l.limit != now.limit {
 		l.rested = 0
+	}
+	if l.limit < now.limit {
+		l.now.earlier = l.running
 	}
 	l.last = now
 }

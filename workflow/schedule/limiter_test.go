@@ -137,3 +137,23 @@ func TestCPUIsFull(t *testing.T) {
 	busy.Wait()
 	becomes(false)
 }
+
+// Passes of one length end in waves. The last wave of a wide round must not make the narrow one look as fast.
+func TestTrialsAtTheCeilingCostLittle(t *testing.T) {
+	const shared, waves = 119, 150
+	for _, length := range []time.Duration{130 * ms, 200 * ms, 300 * ms, 700 * ms} {
+		synctest.Test(t, func(t *testing.T) {
+			r := leader(t, options{}, func(context.Context, string) (reconcile.Result, error) {
+				time.Sleep(length)
+				return reconcile.Result{RequeueAfter: ms}, nil
+			})
+			r.add(Woken, numbered("p", 400)...)
+			advance(10 * length)
+			before := len(r.order())
+			advance(waves * length)
+			if done, possible := len(r.order())-before, shared*waves; done < possible*4/5 {
+				t.Errorf("%d passes of %s, of a possible %d", done, length, possible)
+			}
+		})
+	}
+}

@@ -99,7 +99,7 @@ func TestPushBack(t *testing.T) {
 					before = max(before, peak)
 				}
 				advance(20 * time.Second)
-				if peak := r.peakOver(time.Second); peak != wide {
+				if peak := r.peakOver(3 * time.Second); peak != wide { // longer than a trial of fewer
 					t.Errorf("%d passes at once afterwards, want %d", peak, wide)
 				}
 			})
