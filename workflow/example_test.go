@@ -185,6 +185,14 @@ func ExampleLean() {
 	w := orExit(workflow.FromStruct[*v1.App]("shop", newShop()))
 	options := workflow.Lean(ctrl.Options{Scheme: v1.NewScheme()}, w)
 	mgr := orExit(ctrl.NewManager(ctrl.GetConfigOrDie(), options))
+	if err := w.SetupWithManager(mgr); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleMaxConcurrentWrites() {
+	w := orExit(workflow.FromStruct[*v1.App]("shop", newShop()))
+	mgr := orExit(ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{Scheme: v1.NewScheme()}))
 	if err := w.SetupWithManager(mgr, workflow.MaxConcurrentWrites(8)); err != nil {
 		log.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/espalier/espalier/internal/lean"
+	"github.com/espalier/espalier/internal/narrow"
 )
 
 // Lean returns options for a manager whose cache keeps the kinds that the workflows own compressed. With a
@@ -18,7 +19,7 @@ import (
 // But each such look unpacks an object anew, and a List unpacks all that are in its namespace, whatever their labels.
 // A pass in which nothing has changed unpacks none. It may be combined with [Narrow] or [Shard], in any order.
 func Lean(options manager.Options, workflows ...AnyWorkflow) manager.Options {
-	return withCache(options, func(config *rest.Config, o cache.Options, newCache cache.NewCacheFunc) (cache.Cache, error) {
+	return narrow.WrapNewCache(options, func(config *rest.Config, o cache.Options, newCache cache.NewCacheFunc) (cache.Cache, error) {
 		primaries, owned := kindsOf(o.Scheme, workflows)
 		all := slices.ContainsFunc(workflows, AnyWorkflow.hasMixed)
 		lean.Pack(&o, func(kind schema.GroupKind) bool {

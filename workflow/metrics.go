@@ -54,9 +54,11 @@ type meter struct {
 
 func newMeter(workflow string) *meter {
 	unready.add(workflow)
+	passes := func(result report.Result) prometheus.Counter {
+		return passesTotal.WithLabelValues(workflow, string(result))
+	}
 	return &meter{
-		workflow: workflow, ready: passesTotal.WithLabelValues(workflow, "ready"),
-		waiting: passesTotal.WithLabelValues(workflow, "waiting"), failed: passesTotal.WithLabelValues(workflow, "failed"),
+		workflow: workflow, ready: passes(report.AllSettled), waiting: passes(report.SomeWaiting), failed: passes(report.SomeFailed),
 		inputHits: memoHits.WithLabelValues(workflow, "input"), matchHits: memoHits.WithLabelValues(workflow, "match"),
 	}
 }

@@ -67,7 +67,7 @@ func Shard(options manager.Options, shard schedule.Shard, workflows ...AnyWorkfl
 
 // narrowTo narrows to a shard's objects, or with no name to those of any workflow.
 func narrowTo(options manager.Options, shard string, workflows []AnyWorkflow) manager.Options {
-	return withCache(options, func(config *rest.Config, o cache.Options, newCache cache.NewCacheFunc) (cache.Cache, error) {
+	return narrow.WrapNewCache(options, func(config *rest.Config, o cache.Options, newCache cache.NewCacheFunc) (cache.Cache, error) {
 		labelled, err := labels.NewRequirement(stamp.WorkflowLabel, selection.Exists, nil)
 		if shard != "" {
 			labelled, err = labels.NewRequirement(stamp.OwnerShardLabel, selection.Equals, []string{shard})
@@ -96,16 +96,6 @@ func narrowTo(options manager.Options, shard string, workflows []AnyWorkflow) ma
 		c.Cache, err = newCache(config, o)
 		return c, err
 	})
-}
-
-// withCache puts a step in front of the making of the cache. By then the scheme, the mapper and all selectors are known.
-func withCache(options manager.Options, step func(*rest.Config, cache.Options, cache.NewCacheFunc) (cache.Cache, error)) manager.Options {
-	newCache := options.NewCache
-	if newCache == nil {
-		newCache = cache.New
-	}
-	options.NewCache = func(config *rest.Config, o cache.Options) (cache.Cache, error) { return step(config, o, newCache) }
-	return options
 }
 
 type ownedKind struct {

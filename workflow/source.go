@@ -9,9 +9,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -32,39 +30,6 @@ func (r *Reconciler[P]) Source() source.Source {
 		})
 	}
 	return r.source
-}
-
-// control adds the workflow's own controller to the manager.
-func (r *Reconciler[P]) control(mgr manager.Manager) error {
-	scheduling := r.schedule
-	scheduling.Interval = nil // run keeps it, since a tick also drops the memos
-	if scheduling.Rank == nil && (r.w.conditionPrefix != "" || r.w.customGeneration) && r.runner.Primaries.HasStatus {
-		scheduling.Rank = func(primary P) int { // observedGeneration is another workflow's, or the author's
-			switch ready := r.readyCondition(primary); {
-			case ready != nil && ready["observedGeneration"] == nil && r.w.conditionPrefix == "":
-				return schedule.Rank(primary) // its conditions have no such field
-			case primary.GetDeletionTimestamp() != nil || ready["observedGeneration"] != primary.GetGeneration():
-				return schedule.Changed
-			case ready["status"] != "True":
-				return schedule.Woken
-			}
-			return schedule.Routine
-		}
-	}
-	options, err := schedule.ControllerOptions(mgr, r.w.primary.(P), r, scheduling)
-	if err != nil {
-		return err
-	}
-	c, err := controller.New(r.w.name, mgr, options)
-	if err != nil {
-		return err
-	}
-	return c.Watch(r.source)
-}
-
-// readyCondition returns the workflow's Ready condition on a primary, or nil.
-func (r *Reconciler[P]) readyCondition(primary client.Object) map[string]any {
-	return r.w.conditions.Ready(r.runner.Primaries.Status(primary))
 }
 
 // wakeSource feeds a controller's queue.

@@ -106,7 +106,7 @@ func (r *Run) begin(d *deadline) error {
 		return err
 	}
 	if r.look != nil {
-		if err := r.admit(); err != nil {
+		if err := r.mayPeek(); err != nil {
 			return err
 		}
 	}

@@ -57,8 +57,8 @@ func (p *Pass) peek(at peek, bounds look) *job {
 	return once()
 }
 
-// admit comes before each call of a peek. One that calls no function needs no turn.
-func (j *job) admit() error {
+// mayPeek comes before each call of a peek. One that calls no function needs no turn.
+func (j *job) mayPeek() error {
 	if until := j.look.until; !until.IsZero() && !time.Now().Before(until) {
 		return context.DeadlineExceeded
 	}

@@ -13,6 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
+// ErrNoKind is for an unstructured type without its kind.
+var ErrNoKind = errors.New("is unstructured, so it needs a Kind with a version and a kind")
+
 // Prototype returns an empty T. An unstructured one carries gvk, which any
 // other T may leave empty.
 func Prototype[T client.Object](gvk schema.GroupVersionKind) (client.Object, error) {
@@ -22,7 +25,7 @@ func Prototype[T client.Object](gvk schema.GroupVersionKind) (client.Object, err
 	}
 	prototype := reflect.New(t.Elem()).Interface().(client.Object)
 	if _, is := prototype.(*unstructured.Unstructured); is && (gvk.Kind == "" || gvk.Version == "") {
-		return nil, errors.New("is unstructured, so it needs a Kind with a version and a kind")
+		return nil, ErrNoKind
 	}
 	if !gvk.Empty() {
 		prototype.GetObjectKind().SetGroupVersionKind(gvk)

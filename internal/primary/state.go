@@ -82,6 +82,9 @@ func (s *Session) entries(v *version) map[string]json.RawMessage {
 	return v.state.Dependents
 }
 
+// HasEntry reports whether anything is stored under a name.
+func (s *Session) HasEntry(name string) bool { return s.entries(s.latest.Load())[name] != nil }
+
 // EntryHash hashes what is stored under a name.
 func (s *Session) EntryHash(name string) uint64 {
 	return content.HashText(string(s.entries(s.latest.Load())[name]))

@@ -72,6 +72,3 @@ func Stored(primary client.Object, managers []string, name string, v any) error 
 	}
 	return err
 }
-
-// HasEntry reports whether anything is stored under a name.
-func (s *Session) HasEntry(name string) bool { return s.entries(s.latest.Load())[name] != nil }

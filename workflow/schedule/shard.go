@@ -52,12 +52,7 @@ func WithShard(o manager.Options, shard Shard, primaries ...client.Object) (mana
 	if err := shard.validate(sharded, primaries); err != nil {
 		return o, fmt.Errorf("schedule: shard %q: %w", shard.Name, err)
 	}
-	newCache := o.NewCache
-	if newCache == nil {
-		newCache = cache.New
-	}
-	// By the time NewCache is called, the scheme, the mapper and all selectors are known.
-	sharded.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+	return narrow.WrapNewCache(sharded, func(config *rest.Config, options cache.Options, newCache cache.NewCacheFunc) (cache.Cache, error) {
 		narrowed := &narrow.Cache{Transform: options.DefaultTransform}
 		for _, primary := range primaries {
 			gvk, err := apiutil.GVKForObject(primary, options.Scheme)
@@ -72,8 +67,7 @@ func WithShard(o manager.Options, shard Shard, primaries ...client.Object) (mana
 		var err error
 		narrowed.Cache, err = newCache(config, options)
 		return narrowed, err
-	}
-	return sharded, nil
+	}), nil
 }
 
 func (s Shard) validate(o manager.Options, primaries []client.Object) error {
