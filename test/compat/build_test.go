@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 // tree is one version's source.
@@ -26,7 +28,7 @@ func trees(t *testing.T) (released, current tree) {
 		t.Skip("needs the released commit")
 	}
 	root, err := filepath.Abs("../..")
-	must(t, err)
+	harness.Must(t, err)
 	release := strings.TrimSpace(output(t, exec.Command(filepath.Join(root, "hack", "release"))))
 	return tree{release, []string{filepath.Join(root, "hack", "newest"), "go"}}, tree{root, []string{"go"}}
 }
@@ -64,11 +66,4 @@ func output(t *testing.T, command *exec.Cmd) string {
 		t.Fatalf("%v: %v\n%s", command, err, &stderr)
 	}
 	return string(stdout)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

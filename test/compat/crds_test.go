@@ -10,6 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 func TestExamplesKeepTheirCRDs(t *testing.T) {
@@ -37,9 +39,9 @@ func TestExamplesKeepTheirCRDs(t *testing.T) {
 func readCRD(t *testing.T, path string) *apiextensionsv1.CustomResourceDefinition {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	harness.Must(t, err)
 	crd := &apiextensionsv1.CustomResourceDefinition{}
-	must(t, yaml.Unmarshal(text, crd))
+	harness.Must(t, yaml.Unmarshal(text, crd))
 	return crd
 }
 

@@ -53,7 +53,7 @@ func TestOpenSearchKeepsItsObjectsAndPods(t *testing.T) {
 	server := httptest.NewServer(scripted.New(c.Client))
 	t.Cleanup(server.Close)
 	w := &searchWorld{Fixture: harness.New(t, c), search: &unstructured.Unstructured{}, proxy: server.URL, stop: func() {}}
-	must(t, yaml.Unmarshal([]byte(searchManifest), &w.search.Object))
+	harness.Must(t, yaml.Unmarshal([]byte(searchManifest), &w.search.Object))
 	w.search.SetNamespace(w.Namespace)
 	w.Create(w.search)
 	w.serve(was, "DataNodes")
@@ -83,7 +83,7 @@ func TestOpenSearchKeepsItsObjectsAndPods(t *testing.T) {
 	w.serve(now, "Pools")
 	const claim = "PersistentVolumeClaim data-logs-hot-0"
 	for _, tier := range []string{"a", "b"} {
-		must(t, w.Patch(w.search, `{"spec": {"nodePools": [{"name": "hot", "roles": ["data"], "replicas": 1, "settings": {"node.attr.tier": "`+tier+`"}}]}}`))
+		harness.Must(t, w.Patch(w.search, `{"spec": {"nodePools": [{"name": "hot", "roles": ["data"], "replicas": 1, "settings": {"node.attr.tier": "`+tier+`"}}]}}`))
 		w.AwaitReady(w.search)
 		wantOriginal("a pool with the tier "+tier, "StatefulSet logs-hot", "ConfigMap logs-hot", "Pod logs-hot-0", claim)
 	}

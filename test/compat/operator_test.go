@@ -20,6 +20,7 @@ import (
 
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // quiet is longer than the first retry of a dependent that waits or fails.
@@ -40,17 +41,17 @@ func startOperator(t *testing.T, c *cluster.Cluster, name, program, outside stri
 	dir := t.TempDir()
 	o := &operator{t: t, name: name, proxy: c.Proxy(t), stdout: filepath.Join(dir, "stdout")}
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	must(t, o.proxy.WriteKubeconfig(kubeconfig))
+	harness.Must(t, o.proxy.WriteKubeconfig(kubeconfig))
 	stdout, err := os.Create(o.stdout)
-	must(t, err)
+	harness.Must(t, err)
 	defer stdout.Close()
 
 	var logs strings.Builder
 	command := exec.Command(program, "-kubeconfig", kubeconfig, "-outside", outside)
 	command.Stdout, command.Stderr = stdout, &logs
 	_, err = command.StdinPipe() // the operator ends with it, should this process be killed
-	must(t, err)
-	must(t, command.Start())
+	harness.Must(t, err)
+	harness.Must(t, command.Start())
 	o.stop = sync.OnceFunc(func() {
 		_ = command.Process.Signal(syscall.SIGTERM) // if it has ended, Wait says how
 		if err := command.Wait(); err != nil {
@@ -69,7 +70,7 @@ func startOperator(t *testing.T, c *cluster.Cluster, name, program, outside stri
 func (o *operator) printed(word string) (found []string) {
 	o.t.Helper()
 	text, err := os.ReadFile(o.stdout)
-	must(o.t, err)
+	harness.Must(o.t, err)
 	for line := range strings.Lines(string(text)) {
 		if rest, ok := strings.CutPrefix(line, word+" "); ok {
 			found = append(found, strings.TrimSpace(rest))

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // kinds has the API version of each kind that the operator's primaries lead to.
@@ -33,7 +34,7 @@ func snapshot(t *testing.T, c *cluster.Cluster, labelled client.ListOption) map[
 	for kind, version := range kinds {
 		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": version, "kind": kind + "List"}}
 		if err := c.Client.List(t.Context(), list, labelled); !meta.IsNoMatchError(err) { // not every cluster has Apps
-			must(t, err)
+			harness.Must(t, err)
 		}
 		for _, item := range list.Items {
 			// The cluster's own controllers remove these pods in their own time.

@@ -118,7 +118,7 @@ func (w *world) nextVersion(name string) {
 // startTasks is an edit that stops midway: both tasks are running, and the old bucket is not yet pruned.
 func (w *world) startTasks(name string) {
 	w.t.Helper()
-	must(w.t, os.WriteFile(w.lock(name), nil, 0o600))
+	harness.Must(w.t, os.WriteFile(w.lock(name), nil, 0o600))
 	w.cluster.Node.Plan(w.namespace, func(pod *corev1.Pod) cluster.PodPlan {
 		if pod.Labels["app"] == name && pod.Labels["role"] == "index" {
 			return cluster.PodPlan{State: cluster.PodUnready}
@@ -132,7 +132,7 @@ func (w *world) startTasks(name string) {
 
 func (w *world) finishTasks(name string) {
 	w.t.Helper()
-	must(w.t, os.Remove(w.lock(name)))
+	harness.Must(w.t, os.Remove(w.lock(name)))
 	w.cluster.Node.Plan(w.namespace, nil)
 	w.awaitServed(name)
 	w.operator.expectActs("migrate "+name+" 2", "delete "+name+"-bucket-1")
@@ -142,7 +142,7 @@ func (w *world) finishTasks(name string) {
 func (w *world) remove(name string) types.UID {
 	w.t.Helper()
 	claim := w.objects(name)[claimOf(name)]
-	must(w.t, w.cluster.Client.Delete(w.t.Context(), w.apps[name]))
+	harness.Must(w.t, w.cluster.Client.Delete(w.t.Context(), w.apps[name]))
 	cluster.Eventually(w.t, w.operator.name+" to delete "+name, func(context.Context) error {
 		if left := w.objects(name); len(left) != 1 || left[claimOf(name)].UID != claim.UID {
 			return fmt.Errorf("want only the retained claim, and there are %q", slices.Sorted(maps.Keys(left)))
@@ -205,7 +205,7 @@ func (w *world) objects(name string) map[string]kept {
 func (w *world) deployment(name string) *appsv1.Deployment {
 	w.t.Helper()
 	deployment := &appsv1.Deployment{}
-	must(w.t, w.cluster.Client.Get(w.t.Context(), client.ObjectKey{Namespace: w.namespace, Name: name}, deployment))
+	harness.Must(w.t, w.cluster.Client.Get(w.t.Context(), client.ObjectKey{Namespace: w.namespace, Name: name}, deployment))
 	return deployment
 }
 

@@ -19,11 +19,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 func viaNode(t *testing.T, c *cluster.Cluster) http.RoundTripper {
 	proxy, err := url.Parse(c.Node.Processes.ProxyURL())
-	must(t, err)
+	harness.Must(t, err)
 	return &http.Transport{Proxy: http.ProxyURL(proxy)}
 }
 

@@ -25,6 +25,7 @@ import (
 	"github.com/espalier/espalier/examples/opensearch/scripted"
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 const newVersion = "3.5.0"
@@ -120,8 +121,8 @@ func (w *world) form(t *testing.T) {
 	w.version = *firstVersion
 	w.operate(t, 3, func() {
 		search := readObjects(t, "testdata/opensearch.yaml")[0]
-		must(t, unstructured.SetNestedField(search.Object, w.version, "spec", "version"))
-		must(t, w.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
+		harness.Must(t, unstructured.SetNestedField(search.Object, w.version, "spec", "version"))
+		harness.Must(t, w.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
 		w.Node.Plan(namespace, func(pod *corev1.Pod) (plan cluster.PodPlan) {
 			if pod.Name == pods[2] {
 				plan.State = cluster.PodPending
@@ -129,7 +130,7 @@ func (w *world) form(t *testing.T) {
 			return plan
 		})
 		defer w.Node.Plan(namespace, nil)
-		must(t, w.Client.Create(t.Context(), search, client.FieldValidation("Strict")))
+		harness.Must(t, w.Client.Create(t.Context(), search, client.FieldValidation("Strict")))
 		w.awaitUnrecoveredState(t)
 	})
 }
@@ -167,8 +168,8 @@ func (w *world) repairSetting(t *testing.T) {
 		}
 		return err
 	}
-	must(t, inForce(t.Context()))
-	must(t, w.user.call(t.Context(), http.MethodPut, "/_cluster/settings", `{"persistent": {"`+setting+`": "1mb"}}`, nil))
+	harness.Must(t, inForce(t.Context()))
+	harness.Must(t, w.user.call(t.Context(), http.MethodPut, "/_cluster/settings", `{"persistent": {"`+setting+`": "1mb"}}`, nil))
 	await(t, "the setting to be repaired", inForce)
 }
 
@@ -205,7 +206,7 @@ func (w *world) addPool(t *testing.T) {
 	}
 	type attribute struct{ Node, Attr, Value string }
 	var attributes []attribute
-	must(t, w.user.get(t.Context(), "/_cat/nodeattrs?format=json&h=node,attr,value", &attributes))
+	harness.Must(t, w.user.get(t.Context(), "/_cat/nodeattrs?format=json&h=node,attr,value", &attributes))
 	attributes = slices.DeleteFunc(attributes, func(a attribute) bool { return a.Attr != "tier" })
 	if !slices.Equal(attributes, []attribute{{poolPod, "tier", "hot"}}) {
 		t.Errorf("the pool's setting is in force as %v", attributes)
@@ -239,7 +240,7 @@ func limitsAllocation(write string) bool { return strings.Contains(write, `"prim
 // upgrade has two settings that the new version does not know: the user's own, and one in the spec.
 func (w *world) upgrade(t *testing.T) {
 	const theirs, ours = "compatibility.override_main_response_version", "cluster.service.slow_master_task_logging_threshold"
-	must(t, w.user.call(t.Context(), http.MethodPut, "/_cluster/settings", `{"persistent": {"`+theirs+`": false}}`, nil))
+	harness.Must(t, w.user.call(t.Context(), http.MethodPut, "/_cluster/settings", `{"persistent": {"`+theirs+`": false}}`, nil))
 	w.version = newVersion
 	kills := w.operate(t, 3, func() {
 		w.patchSpec(t, `{"version": "`+w.version+`", "settings": null, "clusterSettings": {"`+ours+`": "11s"}}`)
@@ -325,8 +326,8 @@ func (w *world) lead(t *testing.T) {
 	w.converge(t, 3)
 	var leases coordinationv1.LeaseList
 	var deployments appsv1.DeploymentList
-	must(t, w.Client.List(t.Context(), &leases, client.InNamespace(w.operator.namespace)))
-	must(t, w.Client.List(t.Context(), &deployments, client.InNamespace(namespace)))
+	harness.Must(t, w.Client.List(t.Context(), &leases, client.InNamespace(w.operator.namespace)))
+	harness.Must(t, w.Client.List(t.Context(), &deployments, client.InNamespace(namespace)))
 	dashboards := slices.ContainsFunc(deployments.Items, func(d appsv1.Deployment) bool { return d.Name == name+"-dashboards" })
 	if after := w.podUIDs(t); len(leases.Items) != 1 || dashboards || !slices.Equal(before, after) {
 		t.Errorf("Leases: %d; dashboards left: %t; the nodes' UIDs went from %v to %v", len(leases.Items), dashboards, before, after)
@@ -336,9 +337,9 @@ func (w *world) lead(t *testing.T) {
 func (w *world) loseEveryPod(t *testing.T, claims ...string) {
 	identity, before := w.identity(t), w.podUIDs(t)
 	for _, claim := range claims { // each goes once its pod has
-		must(t, w.Client.Delete(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: claim}}))
+		harness.Must(t, w.Client.Delete(t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: claim}}))
 	}
-	must(t, w.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(namespace), client.GracePeriodSeconds(0)))
+	harness.Must(t, w.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(namespace), client.GracePeriodSeconds(0)))
 	await(t, "the cluster to go down", func(ctx context.Context) error {
 		if w.user.get(ctx, "/", nil) == nil || w.ready(ctx) == nil {
 			return errors.New("it still answers, or is still Ready")
@@ -359,7 +360,7 @@ func (w *world) loseEveryPod(t *testing.T, claims ...string) {
 func (w *world) podUIDs(t *testing.T) (uids []types.UID) {
 	for _, name := range pods[:3] {
 		pod := &corev1.Pod{}
-		must(t, w.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: name}, pod))
+		harness.Must(t, w.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: name}, pod))
 		uids = append(uids, pod.UID)
 	}
 	return uids

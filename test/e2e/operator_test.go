@@ -30,6 +30,7 @@ import (
 
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // The operator's slowest poll, that of the cluster settings, takes 30 times its flag.
@@ -67,14 +68,14 @@ func newOperator(t *testing.T, c *cluster.Cluster) *operator {
 	user.Impersonate.UserName = "system:serviceaccount:" + account.Namespace + ":" + account.Name
 	var err error
 	o.api, err = proxy.Start(user)
-	must(t, err)
+	harness.Must(t, err)
 	t.Cleanup(o.api.Close)
 	// The check of the RBAC means something only if the proxy has no more rights than the account.
 	nodes := kubernetes.NewForConfigOrDie(o.api.Config()).CoreV1().Nodes()
 	if _, err := nodes.List(t.Context(), metav1.ListOptions{}); len(forbidden(o.api.Reset())) != 1 {
 		t.Fatalf("the operator must be forbidden to list Nodes, and gets the error %v", err)
 	}
-	must(t, o.api.WriteKubeconfig(o.path("kubeconfig")))
+	harness.Must(t, o.api.WriteKubeconfig(o.path("kubeconfig")))
 	o.api.Intercept(func(r proxy.Request, forward func() int) error {
 		if r.IsWrite() && succeeded(forward()) {
 			o.wrote(strings.TrimSuffix(r.Verb+" "+r.Resource+"/"+r.Subresource, "/"))
@@ -96,13 +97,13 @@ func forbidden(requests proxy.Requests) proxy.Requests {
 // installRBAC creates what the example ships, and returns the ServiceAccount among it.
 func installRBAC(t *testing.T, c *cluster.Cluster) (account client.ObjectKey) {
 	files, err := filepath.Glob(example + "/config/rbac/*.yaml")
-	must(t, err)
+	harness.Must(t, err)
 	for _, file := range files {
 		for _, object := range readObjects(t, file) {
 			if object.GetKind() == "ServiceAccount" {
 				account = client.ObjectKeyFromObject(object)
 			}
-			must(t, c.Client.Create(t.Context(), object))
+			harness.Must(t, c.Client.Create(t.Context(), object))
 		}
 	}
 	if account.Name == "" {
@@ -113,14 +114,14 @@ func installRBAC(t *testing.T, c *cluster.Cluster) (account client.ObjectKey) {
 
 func readObjects(t *testing.T, file string) (objects []*unstructured.Unstructured) {
 	content, err := os.ReadFile(file)
-	must(t, err)
+	harness.Must(t, err)
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(content)); ; {
 		object := &unstructured.Unstructured{}
 		err := decoder.Decode(&object.Object)
 		if errors.Is(err, io.EOF) {
 			return objects
 		}
-		must(t, err)
+		harness.Must(t, err)
 		if object.GetKind() != "" {
 			objects = append(objects, object)
 		}
@@ -204,11 +205,11 @@ func (o *operator) start(t *testing.T, flags ...string) {
 		return
 	}
 	log, err := os.OpenFile(o.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	must(t, err)
+	harness.Must(t, err)
 	defer log.Close()
 	cmd := exec.Command(o.path("operator"), append(flags, "--poll="+poll.String(), "--health-probe-bind-address=0", "--metrics-bind-address=0", "--zap-log-level=debug")...)
 	cmd.Env, cmd.Stderr, cmd.SysProcAttr = o.env, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, cmd.Start())
+	harness.Must(t, cmd.Start())
 	ended := make(chan struct{})
 	o.cmd, o.ended = cmd, ended
 	go func() {

@@ -29,6 +29,7 @@ import (
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/opensearch"
 	"github.com/espalier/espalier/test/cluster/process"
+	"github.com/espalier/espalier/test/harness"
 )
 
 const (
@@ -59,7 +60,7 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	scheme := runtime.NewScheme()
-	must(t, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
+	harness.Must(t, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
 	c := cluster.New(t, cluster.Options{
 		Scheme: scheme, CRDPaths: []string{example + "/config/crd"}, Controllers: true,
 		Images: map[string]process.Image{opensearch.Repository: opensearch.Image{Dir: "../../bin"}},
@@ -93,21 +94,14 @@ func newWorld(t *testing.T) *world {
 // watchResources misses no version, even if the server ends a watch.
 func watchResources(t *testing.T, c *cluster.Cluster) watch.Interface {
 	var list v1alpha1.OpenSearchList
-	must(t, c.Client.List(t.Context(), &list))
+	harness.Must(t, c.Client.List(t.Context(), &list))
 	changes, err := watchtools.NewRetryWatcherWithContext(t.Context(), list.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
 			return c.Client.Watch(ctx, &list, &client.ListOptions{Raw: &from})
 		},
 	})
-	must(t, err)
+	harness.Must(t, err)
 	return changes
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // saveLogs leaves the logs where `go test -artifacts` keeps them.
@@ -122,7 +116,7 @@ func (w *world) saveLogs(t *testing.T) {
 		logs[pod] = w.Node.Processes.Logs(namespace, pod)
 	}
 	for file, log := range logs {
-		must(t, os.WriteFile(filepath.Join(t.ArtifactDir(), file+".log"), []byte(log), 0o600))
+		harness.Must(t, os.WriteFile(filepath.Join(t.ArtifactDir(), file+".log"), []byte(log), 0o600))
 	}
 }
 
@@ -130,7 +124,7 @@ func (w *world) patchSpec(t *testing.T, spec string) {
 	t.Helper()
 	search := &v1alpha1.OpenSearch{}
 	search.Namespace, search.Name = namespace, name
-	must(t, w.Client.Patch(t.Context(), search, client.RawPatch(types.MergePatchType, []byte(`{"spec": `+spec+`}`)), client.FieldValidation("Strict")))
+	harness.Must(t, w.Client.Patch(t.Context(), search, client.RawPatch(types.MergePatchType, []byte(`{"spec": `+spec+`}`)), client.FieldValidation("Strict")))
 }
 
 // await retries check until it succeeds, and logs each new reason why it does not.
@@ -239,7 +233,7 @@ func (w *world) identity(t *testing.T) string {
 		var root struct {
 			UUID string `json:"cluster_uuid"`
 		}
-		must(t, node.get(t.Context(), "/", &root))
+		harness.Must(t, node.get(t.Context(), "/", &root))
 		uuids = append(uuids, root.UUID)
 	}
 	if len(slices.Compact(slices.Clone(uuids))) != 1 || len(uuids[0]) < len("_na_")+1 {

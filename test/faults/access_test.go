@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -39,21 +39,18 @@ func newTwo() *two {
 
 // actAs makes the operator a new user, with rules for the whole cluster.
 func (f *fixture) actAs(rules ...rbacv1.PolicyRule) (user string) {
-	f.t.Helper()
-	config := f.c.User(f.t, rules...)
-	var err error
-	f.proxy, err = proxy.Start(config)
-	f.must(err)
-	f.t.Cleanup(f.proxy.Close)
+	f.T.Helper()
+	config := f.Cluster.User(f.T, rules...)
+	f.Proxy = harness.StartProxy(f.T, config)
 	return config.UserAgent
 }
 
 // grant gives the user a Role in the App's namespace.
 func (f *fixture) grant(user, role string, rules []rbacv1.PolicyRule) {
-	f.t.Helper()
-	meta := metav1.ObjectMeta{Namespace: f.namespace, Name: role}
-	f.create(&rbacv1.Role{ObjectMeta: meta, Rules: rules})
-	f.create(&rbacv1.RoleBinding{
+	f.T.Helper()
+	meta := metav1.ObjectMeta{Namespace: f.Namespace, Name: role}
+	f.Create(&rbacv1.Role{ObjectMeta: meta, Rules: rules})
+	f.Create(&rbacv1.RoleBinding{
 		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: role},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
 	})
@@ -61,7 +58,7 @@ func (f *fixture) grant(user, role string, rules []rbacv1.PolicyRule) {
 
 // restrict gives the operator the rules, and returns a function that gives it the rest.
 func (f *fixture) restrict(scope string, rules []rbacv1.PolicyRule) (mend func()) {
-	f.t.Helper()
+	f.T.Helper()
 	if scope == "Role" {
 		user := f.actAs()
 		f.grant(user, "some", rules)
@@ -71,7 +68,7 @@ func (f *fixture) restrict(scope string, rules []rbacv1.PolicyRule) (mend func()
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.actAs(rules...)}}
 	return func() {
 		read(f, role).Rules = rulesWithout("")
-		f.must(f.c.Client.Update(f.t.Context(), role))
+		f.Must(f.Client.Update(f.T.Context(), role))
 	}
 }
 
@@ -130,8 +127,8 @@ func TestFault20MissingPermissionIsNamed(t *testing.T) {
 // startForOwnApp creates the App, and starts an operator that leaves other tests' alone
 // although it may see them.
 func (f *fixture) startForOwnApp(graph any) {
-	f.t.Helper()
-	f.app.Labels = map[string]string{"test": f.namespace}
-	f.create(f.app)
+	f.T.Helper()
+	f.app.Labels = map[string]string{"test": f.Namespace}
+	f.Create(f.app)
 	f.start(graph, workflow.Selector(labels.SelectorFromSet(f.app.Labels)))
 }

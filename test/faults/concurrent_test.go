@@ -53,17 +53,17 @@ func (o *overlaps) take() []int {
 // passOver returns what runs one pass, for an App with so many replicas.
 func (f *fixture) passOver(graph any, options ...workflow.SetupOption) func(replicas int32) workflow.Result {
 	w, err := workflow.FromStruct[*App](f.name, graph)
-	f.must(err)
-	c, err := client.New(f.proxy.Config(), client.Options{Scheme: workload.NewScheme()})
-	f.must(err)
+	f.Must(err)
+	c, err := client.New(f.Proxy.Config(), client.Options{Scheme: workload.NewScheme()})
+	f.Must(err)
 	r, err := w.ForClient(c, options...)
-	f.must(err)
-	f.create(f.app)
+	f.Must(err)
+	f.Create(f.app)
 	return func(replicas int32) workflow.Result {
 		f.editSpec(func(spec *workload.AppSpec) { spec.Replicas = replicas })
-		result, err := r.Run(f.t.Context(), f.app)
-		if f.must(err); !result.Ready {
-			f.t.Fatal(result.Message())
+		result, err := r.Run(f.T.Context(), f.app)
+		if f.Must(err); !result.Ready {
+			f.T.Fatal(result.Message())
 		}
 		return result
 	}
@@ -76,7 +76,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 	for _, c := range []struct{ option, least, most, size int }{{0, 8, 16, 60}, {4, 3, 4, 12}} {
 		t.Run(fmt.Sprint("at most ", c.most), func(t *testing.T) {
 			f, o := newFixture(t), &overlaps{}
-			f.proxy.Intercept(o.intercept)
+			f.Proxy.Intercept(o.intercept)
 			pass := f.passOver(&sets{numbered("a"), numbered("b")}, workflow.MaxConcurrentWrites(c.option))
 			for _, replicas := range []int{c.size, 0} {
 				changes := pass(int32(replicas)).Of("A").Changes
@@ -92,7 +92,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 
 	t.Run("but remove in turn what BeforeRemove sees", func(t *testing.T) {
 		f, o := newFixture(t), &overlaps{}
-		f.proxy.Intercept(o.intercept)
+		f.Proxy.Intercept(o.intercept)
 		g := struct {
 			A dependent.Set[*App, *corev1.ConfigMap]
 		}{numbered("a")}
@@ -108,7 +108,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 	t.Run("and fewer under pushback", func(t *testing.T) {
 		f, o := newFixture(t), &overlaps{}
 		var arrived atomic.Int32
-		f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 			if !isConfigMapWrite(r) {
 				return nil
 			} else if n := arrived.Add(1); n > 40 && n <= 44 {
@@ -116,7 +116,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 			}
 			return nil
 		})
-		f.proxy.Intercept(o.intercept)
+		f.Proxy.Intercept(o.intercept)
 		f.passOver(&struct {
 			A dependent.Set[*App, *corev1.ConfigMap]
 		}{numbered("a")})(70)

@@ -33,8 +33,8 @@ func (f *fixture) fromYAML(kind schema.GroupVersionKind, text string) *unstructu
 	obj := &unstructured.Unstructured{}
 	f.check(yaml.Unmarshal([]byte(text), &obj.Object))
 	obj.SetGroupVersionKind(kind)
-	obj.SetNamespace(f.namespace)
-	obj.SetName(f.namespace)
+	obj.SetNamespace(f.Namespace)
+	obj.SetName(f.Namespace)
 	return obj
 }
 
@@ -50,25 +50,25 @@ func (f *fixture) byVersion(kind schema.GroupVersionKind, texts ...string) *work
 
 // assertSpec checks the whole spec of the object that fromYAML names.
 func (f *fixture) assertSpec(kind schema.GroupVersionKind, want string) {
-	f.t.Helper()
+	f.T.Helper()
 	if diff := cmp.Diff(f.fromYAML(kind, want).Object["spec"], read(f, f.fromYAML(kind, "{}")).Object["spec"]); diff != "" {
-		f.t.Errorf("the spec (-want +got):\n%s", diff)
+		f.T.Errorf("the spec (-want +got):\n%s", diff)
 	}
 }
 
 // serveKind creates a CRD, and waits until it is served.
 func (f *fixture) serveKind(crd *apiextensionsv1.CustomResourceDefinition) {
-	f.t.Helper()
-	f.create(crd)
+	f.T.Helper()
+	f.Create(crd)
 	for _, version := range crd.Spec.Versions {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind + "List"})
-		f.await(crd.Name+" is served", func(ctx context.Context) error { return f.c.Client.List(ctx, list) })
+		f.await(crd.Name+" is served", func(ctx context.Context) error { return f.Client.List(ctx, list) })
 	}
 }
 
 func (f *fixture) assertSilentAcrossRestart() {
-	f.t.Helper()
+	f.T.Helper()
 	f.assertStaysSilent()
 	f.Restart()
 	f.AssertSilent("after a restart")
@@ -79,20 +79,20 @@ const clearFields = `{"metadata":{"managedFields":[{}]}}`
 func TestFault62KeyGoesAfterManagedFieldsWereCleared(t *testing.T) {
 	t.Parallel()
 	for name, clear := range map[string]func(f *fixture, obj client.Object){
-		"under a running operator": func(f *fixture, obj client.Object) { f.must(f.patch(obj, clearFields)) },
+		"under a running operator": func(f *fixture, obj client.Object) { f.Must(f.Patch(obj, clearFields)) },
 		"while it is stopped": func(f *fixture, obj client.Object) {
 			f.Stop()
-			f.must(f.patch(obj, clearFields))
+			f.Must(f.Patch(obj, clearFields))
 			f.AwaitPass(f.Start)
 		},
 		"and someone else applies first": func(f *fixture, obj client.Object) {
 			f.Stop()
-			f.must(f.patch(obj, clearFields))
-			kind, err := f.c.Client.GroupVersionKindFor(obj)
-			f.must(err)
+			f.Must(f.Patch(obj, clearFields))
+			kind, err := f.Client.GroupVersionKindFor(obj)
+			f.Must(err)
 			note := f.fromYAML(kind, "metadata: {labels: {noted: x}}")
 			note.SetName(obj.GetName())
-			f.must(f.c.Client.Apply(f.t.Context(), client.ApplyConfigurationFromUnstructured(note), client.FieldOwner("noter")))
+			f.Must(f.Client.Apply(f.T.Context(), client.ApplyConfigurationFromUnstructured(note), client.FieldOwner("noter")))
 			f.AwaitPass(f.Start)
 		},
 	} {
@@ -141,8 +141,8 @@ func TestFault62KeyLeavesBeforeWeApplyAgain(t *testing.T) {
 			f := newFixture(t)
 			f.install(f.build(dependents{"Config": &workload.Object[*corev1.ConfigMap]{Desired: f.shrinkingConfig}}))
 			f.Stop()
-			f.must(f.patch(f.configMap("a-config"), c.patch))
-			f.must(f.patch(f.configMap("a-config"), clearFields))
+			f.Must(f.Patch(f.configMap("a-config"), c.patch))
+			f.Must(f.Patch(f.configMap("a-config"), clearFields))
 			f.setVersion("2")
 			f.Start()
 			f.awaitReadyUnfailed()
@@ -169,7 +169,7 @@ func TestFault71LeftoverOfAStructThatWeGaveUpIsCleared(t *testing.T) {
 						// With one version the webhook is never called.
 						crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
 							ConversionReviewVersions: []string{"v1"},
-							ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: f.namespace, Name: "converter"}},
+							ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: f.Namespace, Name: "converter"}},
 						}}
 					}
 					return crd, nil
@@ -177,7 +177,7 @@ func TestFault71LeftoverOfAStructThatWeGaveUpIsCleared(t *testing.T) {
 			}}))
 			crd := workload.CRD(kind)
 			assertKept := f.keep(crd)
-			f.must(f.patch(crd, `{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"`+f.caBundle()+`"}}}}}`))
+			f.Must(f.Patch(crd, `{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"`+f.caBundle()+`"}}}}}`))
 			f.setVersion("2")
 			f.awaitReadyUnfailed()
 			assertKept("after the change")
@@ -189,7 +189,9 @@ func TestFault71LeftoverOfAStructThatWeGaveUpIsCleared(t *testing.T) {
 	}
 }
 
-func (f *fixture) caBundle() string { return base64.StdEncoding.EncodeToString(f.c.Config.CAData) }
+func (f *fixture) caBundle() string {
+	return base64.StdEncoding.EncodeToString(f.Cluster.Config.CAData)
+}
 
 func TestFault71HalfAProbeIsCleared(t *testing.T) {
 	f := newFixture(t)
@@ -216,22 +218,22 @@ func TestFault72AggregatedRulesAreLeftToTheirController(t *testing.T) {
 	for name, rules := range map[string]string{"no rules": "[]", "stale rules": `[{apiGroups: [""], resources: [nodes], verbs: [get]}]`} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			f.create(&rbacv1.ClusterRole{
-				ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-part", Labels: map[string]string{"part-of": f.namespace}},
+			f.Create(&rbacv1.ClusterRole{
+				ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-part", Labels: map[string]string{"part-of": f.Namespace}},
 				Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}}},
 			})
 			f.run(f.build(dependents{"Role": f.byVersion(rbacv1.SchemeGroupVersion.WithKind("ClusterRole"),
-				"{rules: "+rules+", aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: "+f.namespace+"}}]}}")}))
-			f.create(f.app)
+				"{rules: "+rules+", aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: "+f.Namespace+"}}]}}")}))
+			f.Create(f.app)
 			f.awaitStatus()
 			f.await("the rules are filled in", func(context.Context) error {
-				if role := read(f, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}); len(role.Rules) != 1 || role.Rules[0].Resources[0] != "pods" {
+				if role := read(f, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}}); len(role.Rules) != 1 || role.Rules[0].Resources[0] != "pods" {
 					return fmt.Errorf("they are %v", role.Rules)
 				}
 				return nil
 			})
 			f.Settle()
-			if writes := f.proxy.Requests().For("clusterroles").Writes(); len(writes) != 1 {
+			if writes := f.Proxy.Requests().For("clusterroles").Writes(); len(writes) != 1 {
 				t.Fatalf("want one write, got %d", len(writes))
 			}
 			f.assertSilentAcrossRestart()
@@ -244,11 +246,11 @@ func TestFault72EmptyCABundleIsLeftToItsInjector(t *testing.T) {
 	kind := schema.GroupVersionKind{Group: "admissionregistration.k8s.io", Version: "v1", Kind: "ValidatingWebhookConfiguration"}
 	// It has no rules, so it is never called.
 	f.install(f.build(dependents{"Hook": f.byVersion(kind, `webhooks: [{name: a.example.com, sideEffects: None, admissionReviewVersions: [v1],
-  clientConfig: {caBundle: "", service: {namespace: `+f.namespace+`, name: hook}}}]`)}))
-	f.proxy.Reset()
+  clientConfig: {caBundle: "", service: {namespace: `+f.Namespace+`, name: hook}}}]`)}))
+	f.Proxy.Reset()
 	inject := client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":"`+f.caBundle()+`"}]`))
 	f.AwaitPass(func() {
-		f.must(f.c.Client.Patch(t.Context(), f.fromYAML(kind, "{}"), inject, client.FieldOwner("injector")))
+		f.Must(f.Client.Patch(t.Context(), f.fromYAML(kind, "{}"), inject, client.FieldOwner("injector")))
 	})
 	f.AssertSilent("after the injection")
 }
@@ -258,7 +260,7 @@ func (f *fixture) releaseKind() schema.GroupVersionKind {
 	kind := f.widgetKind("release")
 	crd := workload.CRD(kind)
 	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &apiextensionsv1.JSONSchemaProps{}
-	f.must(yaml.Unmarshal([]byte(`{type: object, properties: {spec: {type: object, properties: {
+	f.Must(yaml.Unmarshal([]byte(`{type: object, properties: {spec: {type: object, properties: {
   values: {type: object, x-kubernetes-preserve-unknown-fields: true}, chart: {type: string}, expiry: {type: string, nullable: true},
   labels: {type: object, additionalProperties: {type: string}},
   hooks: {type: array, items: {type: object, properties: {name: {type: string}, args: {type: array, items: {type: string}}}}}}}}}`),
@@ -279,12 +281,12 @@ func TestFault73NullInFreeFormContentIsSent(t *testing.T) {
 	w := f.build(dependents{"Release": f.byVersion(kind, specs...)})
 	f.install(w)
 	f.assertSpec(kind, specs[0])
-	if writes := f.proxy.Requests().For("widgets").Writes(); len(writes) != 1 {
+	if writes := f.Proxy.Requests().For("widgets").Writes(); len(writes) != 1 {
 		t.Errorf("want one write, got:\n%v", writes)
 	}
 	f.assertSilentAcrossRestart()
 
-	f.AwaitPass(func() { f.must(f.patch(f.fromYAML(kind, "{}"), `{"spec":{"values":{"probe":null,"deep":{"a":1}}}}`)) })
+	f.AwaitPass(func() { f.Must(f.Patch(f.fromYAML(kind, "{}"), `{"spec":{"values":{"probe":null,"deep":{"a":1}}}}`)) })
 	f.Settle()
 	f.assertSpec(kind, specs[0])
 
@@ -308,11 +310,11 @@ func TestFault73NullThatTheSchemaForbidsIsLeftOut(t *testing.T) {
 	f.run(f.build(dependents{"Release": f.byVersion(kind,
 		"{metadata: {annotations: null}, spec: {"+forbidden+", values: {chart: null, metadata: {creationTimestamp: null}}}}",
 		"spec: {"+forbidden+", values: {size: 2}}")}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitReadyUnfailed()
 	f.assertSpec(kind, "spec: {labels: {b: c}, hooks: [{name: a}], values: {chart: null, metadata: {}}}")
 	f.assertSilentAcrossRestart()
-	f.must(f.patch(f.fromYAML(kind, "{}"), `{"spec":{"chart":"theirs"}}`))
+	f.Must(f.Patch(f.fromYAML(kind, "{}"), `{"spec":{"chart":"theirs"}}`))
 	f.setVersion("2")
 	f.awaitReadyUnfailed()
 	f.assertSpec(kind, "spec: {chart: theirs, labels: {b: c}, hooks: [{name: a}], values: {size: 2}}")
@@ -344,9 +346,9 @@ func TestFault73AccidentalNullsKeepTheDigest(t *testing.T) {
 }
 
 func (f *fixture) plannedDiff(w *workflow.Workflow[*App], app *App) string {
-	f.t.Helper()
-	plan, err := w.Plan(f.t.Context(), f.c.Client, app)
-	f.must(err)
+	f.T.Helper()
+	plan, err := w.Plan(f.T.Context(), f.Client, app)
+	f.Must(err)
 	var diff strings.Builder
 	for _, outcome := range plan.Outcomes {
 		for _, change := range outcome.Changes {
@@ -370,7 +372,7 @@ func TestFault74InitialOnlyInAnAtomicList(t *testing.T) {
 				return nodes, nil
 			},
 		}}))
-		f.create(f.app)
+		f.Create(f.app)
 		return f
 	}
 	for _, path := range []string{"[name=data].spec.resources", "[metadata.name=data].spec.resources.requests.storage", "[name=data]"} {
@@ -402,9 +404,9 @@ func TestFault74InitialOnlyInAnAtomicList(t *testing.T) {
 
 // assertUnready checks the status as it is now.
 func (f *fixture) assertUnready(parts ...string) {
-	f.t.Helper()
+	f.T.Helper()
 	if ready := f.condition("Ready"); ready.Status != metav1.ConditionFalse || !containsAll(ready.Message, parts...) {
-		f.t.Fatalf("want Ready to be false with %q, got %s: %s", parts, ready.Status, ready.Message)
+		f.T.Fatalf("want Ready to be false with %q, got %s: %s", parts, ready.Status, ready.Message)
 	}
 }
 
@@ -413,13 +415,13 @@ func TestFault74OthersValueInAnAtomicListStays(t *testing.T) {
 	site := f.byVersion(siteKind, "spec: {tier: a, pools: [{name: a, size: 1, image: v1}]}", "spec: {tier: a, pools: [{name: a, size: 1, image: v2}]}")
 	site.InitialOnly = func(*App) []string { return []string{"spec.pools[name=a].size"} }
 	f.install(f.build(dependents{"Site": site}))
-	f.proxy.Reset()
+	f.Proxy.Reset()
 	f.AwaitPass(func() {
-		f.must(f.patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"v1"}]}}`))
+		f.Must(f.Patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"v1"}]}}`))
 	})
 	f.AssertSilent("after the size was changed")
 	f.AwaitPass(func() {
-		f.must(f.patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"theirs"}]}}`))
+		f.Must(f.Patch(f.fromYAML(siteKind, "{}"), `{"spec":{"pools":[{"name":"a","size":5,"image":"theirs"}]}}`))
 	})
 	f.Settle()
 	f.assertSpec(siteKind, "spec: {tier: a, pools: [{name: a, size: 5, image: v1}]}")

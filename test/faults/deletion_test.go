@@ -15,7 +15,6 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -38,12 +37,12 @@ func TestFault15ForegroundDeletionCreatesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.converge(test.graph(f), test.options...)
-			f.proxy.Reset()
-			remove := func() { f.delete(f.app, client.PropagationPolicy(metav1.DeletePropagationForeground)) }
+			f.Proxy.Reset()
+			remove := func() { f.Delete(f.app, client.PropagationPolicy(metav1.DeletePropagationForeground)) }
 			if test.unseen {
-				release := f.proxy.HoldWatches("apps")
+				release := f.Proxy.HoldWatches("apps")
 				f.AwaitPass(remove)
-				harness.AwaitGone(t, f.c, f.configMap("a-extra"))
+				f.AwaitGone(f.configMap("a-extra"))
 				f.Settle()
 				release()
 			} else {
@@ -62,24 +61,24 @@ func TestFault15DeletionAfterLostAnswerCreatesNothing(t *testing.T) {
 	f := newFixture(t)
 	f.start(&single{versioned("config")})
 	var first sync.Once
-	f.proxy.Intercept(func(r proxy.Request, forward func() int) (err error) {
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) (err error) {
 		if r.Verb == "apply" {
 			first.Do(func() {
-				f.proxy.HoldWatches("apps")
+				f.Proxy.HoldWatches("apps")
 				forward()
-				app := workload.NewApp(f.namespace, "a")
-				f.check(f.c.Client.Delete(t.Context(), app, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+				app := workload.NewApp(f.Namespace, "a")
+				f.check(f.Client.Delete(t.Context(), app, client.PropagationPolicy(metav1.DeletePropagationForeground)))
 				f.check(wait.PollUntilContextCancel(t.Context(), 25*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-					return apierrors.IsNotFound(f.c.Client.Get(ctx, client.ObjectKeyFromObject(app), app)), nil
+					return apierrors.IsNotFound(f.Client.Get(ctx, client.ObjectKeyFromObject(app), app)), nil
 				}))
 				err = proxy.ErrDisconnect
 			})
 		}
 		return err
 	})
-	f.AwaitPass(func() { f.create(f.app) })
+	f.AwaitPass(func() { f.Create(f.app) })
 	f.Settle()
-	if created := f.proxy.Requests().Where(isCreation); len(created) != 1 {
+	if created := f.Proxy.Requests().Where(isCreation); len(created) != 1 {
 		t.Errorf("want one create, got:\n%v", created)
 	}
 }
@@ -102,15 +101,15 @@ func (f *fixture) guarded() *guarded {
 		g.Credentials.Get(s)
 		return remove(s, a, thing)
 	}
-	f.create(f.secret("credentials"))
+	f.Create(f.secret("credentials"))
 	return g
 }
 
 func (f *fixture) deleteNamespace() {
-	f.t.Helper()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}
-	f.delete(namespace)
-	harness.AwaitGone(f.t, f.c, namespace)
+	f.T.Helper()
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}}
+	f.Delete(namespace)
+	f.AwaitGone(namespace)
 }
 
 func TestFault16NamespaceFinishesTerminating(t *testing.T) {
@@ -125,7 +124,7 @@ func TestFault16NamespaceFinishesTerminating(t *testing.T) {
 	t.Run("the credentials go first", func(t *testing.T) {
 		f := newFixture(t)
 		f.converge(f.guarded())
-		f.delete(f.secret("credentials"))
+		f.Delete(f.secret("credentials"))
 		f.awaitUnready("Credentials: ")
 		f.deleteNamespace()
 		f.awaitLog("Warning", "left behind", "a/east")
@@ -135,9 +134,9 @@ func TestFault16NamespaceFinishesTerminating(t *testing.T) {
 		f := newFixture(t)
 		f.mode = narrowed
 		f.converge(f.guarded())
-		f.delete(f.secret("credentials"))
+		f.Delete(f.secret("credentials"))
 		f.awaitUnready("Credentials: ")
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.awaitUnready("Bucket: ", "Credentials") // they may yet come back
 		f.deleteNamespace()
 		f.awaitLog("Warning", "left behind", "a/east")
@@ -146,11 +145,11 @@ func TestFault16NamespaceFinishesTerminating(t *testing.T) {
 	t.Run("in a live namespace the bucket is not given up", func(t *testing.T) {
 		f := newFixture(t)
 		f.converge(f.guarded())
-		f.delete(f.secret("credentials"))
+		f.Delete(f.secret("credentials"))
 		f.awaitUnready("Credentials: ")
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.awaitUnready("Bucket: ", "Credentials")
-		f.create(f.secret("credentials"))
+		f.Create(f.secret("credentials"))
 		f.await("the App and its bucket are gone", func(ctx context.Context) error {
 			if left := f.buckets.All(); len(left) > 0 {
 				return fmt.Errorf("left: %v", left)

@@ -54,15 +54,15 @@ func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 	for _, test := range cases {
 		f := test.f
 		if test.stalled != "" {
-			f.once(isDelete, func(func() int) { catchUps <- f.proxy.HoldWatches(test.stalled) })
+			f.once(isDelete, func(func() int) { catchUps <- f.Proxy.HoldWatches(test.stalled) })
 		}
 		f.setValue("extra", "")
 		harness.AwaitGone(t, c, f.secret("a-login"))
 		f.awaitVerdict()
 	}
 	for _, test := range cases {
-		test.f.proxy.Cut() // which loses what was held
-		test.f.proxy.Reset()
+		test.f.Proxy.Cut() // which loses what was held
+		test.f.Proxy.Reset()
 	}
 	if err := c.RestoreEtcd(t.Context(), snapshot); err != nil {
 		t.Fatal(err)
@@ -71,16 +71,16 @@ func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 		(<-catchUps)()
 	}
 	for _, test := range cases {
-		test.f.proxy.Restore()
+		test.f.Proxy.Restore()
 	}
 
 	for _, test := range cases {
 		t.Run(test.name, func(t *testing.T) {
 			f := test.f
-			f.t, f.T = t, t
+			f.T = t
 			f.await("the operator has listed again", func(context.Context) error {
 				for _, resource := range []string{"apps", "secrets"} {
-					if !slices.ContainsFunc(f.proxy.Requests().For(resource), isRelist) {
+					if !slices.ContainsFunc(f.Proxy.Requests().For(resource), isRelist) {
 						return fmt.Errorf("it has not listed %s", resource)
 					}
 				}
@@ -101,7 +101,7 @@ func TestFault41RestoredEtcdOutranksWhatWeRemember(t *testing.T) {
 					return nil
 				})
 			}
-			f.must(f.patch(f.secret("a-login"), `{"stringData":{"version":"theirs"}}`))
+			f.Must(f.Patch(f.secret("a-login"), `{"stringData":{"version":"theirs"}}`))
 			awaitLogin("1")
 
 			// The new spec has the generation that the switch-off had.
@@ -121,15 +121,15 @@ func TestEtcdIsRestoredBetweenAWithdrawalAndItsRecord(t *testing.T) {
 	var passes []func()
 	for range 2 {
 		f := fixtureOn(t, c)
-		through, err := client.New(f.proxy.Config(), client.Options{Scheme: c.Client.Scheme()})
-		f.must(err)
+		through, err := client.New(f.Proxy.Config(), client.Options{Scheme: c.Client.Scheme()})
+		f.Must(err)
 		r, err := f.build(dependents{"Note": &dependent.Patch[*App, *corev1.ServiceAccount]{
 			When: whenSet("extra"),
 			Desired: func(*dependent.Scope, *App) ([]runtime.ApplyConfiguration, error) {
 				return []runtime.ApplyConfiguration{corev1ac.ServiceAccount("theirs", "").WithAnnotations(map[string]string{"note": "ours"})}, nil
 			},
 		}}).ForClient(through)
-		f.must(err)
+		f.Must(err)
 		pass := func() {
 			if _, err := r.Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(f.app)}); err != nil {
 				t.Error(err)
@@ -145,7 +145,7 @@ func TestEtcdIsRestoredBetweenAWithdrawalAndItsRecord(t *testing.T) {
 	snapshot, err := c.SnapshotEtcd(t.Context())
 	harness.Must(t, err)
 	fixtures[0].setValue("extra", "")
-	fixtures[1].must(fixtures[1].patch(fixtures[1].app, `{"metadata":{"finalizers":["espalier.dev/`+fixtures[1].name+`","example.com/other"]}}`))
+	fixtures[1].Must(fixtures[1].Patch(fixtures[1].app, `{"metadata":{"finalizers":["espalier.dev/`+fixtures[1].name+`","example.com/other"]}}`))
 
 	var withdrawn, ended sync.WaitGroup
 	restored := make(chan struct{})

@@ -41,17 +41,17 @@ func (f *fixture) expiringObject(ttl int32) workload.Object[*batchv1.Job] {
 // ends the test unless just so many have been created, over all restarts.
 func (f *fixture) countJobs() (awaitExpired func(want int32)) {
 	var created atomic.Int32
-	f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if r.IsWrite() && r.Resource == "jobs" && forward() == http.StatusCreated {
 			created.Add(1)
 		}
 		return nil
 	})
 	return func(want int32) {
-		f.t.Helper()
+		f.T.Helper()
 		expired := func(ctx context.Context) error {
 			if n := created.Load(); n > want {
-				f.t.Fatalf("%d Jobs have been created; want %d", n, want)
+				f.T.Fatalf("%d Jobs have been created; want %d", n, want)
 			} else if n < want {
 				return fmt.Errorf("%d Jobs have been created", n)
 			}
@@ -65,7 +65,7 @@ func (f *fixture) countJobs() (awaitExpired func(want int32)) {
 
 func (f *fixture) hasNoJobs(ctx context.Context) error {
 	var jobs batchv1.JobList
-	err := f.c.Client.List(ctx, &jobs, client.InNamespace(f.namespace))
+	err := f.Client.List(ctx, &jobs, client.InNamespace(f.Namespace))
 	if len(jobs.Items) > 0 {
 		return fmt.Errorf("%s exists", jobs.Items[0].Name)
 	}
@@ -90,7 +90,7 @@ func TestFault59ExpiredJobRunsOnceForEachChange(t *testing.T) {
 			f := newFixture(t)
 			awaitExpired := f.countJobs()
 			f.run(f.build(dependents{"Job": test.declare(f)}))
-			f.create(f.app)
+			f.Create(f.app)
 			awaitExpired(test.jobs)
 			f.Restart()
 			f.setValue("unrelated", "yes")
@@ -117,13 +117,13 @@ func TestFault59JobFinishesWhileNoOperatorRuns(t *testing.T) {
 	awaitExpired := f.countJobs()
 	f.keepPodsPending()
 	f.run(f.build(dependents{"Job": new(f.expiringObject(0))}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitVerdict()
 	f.Stop()
-	f.c.Node.Plan(f.namespace, nil)
+	f.Cluster.Node.Plan(f.Namespace, nil)
 	f.await("the Job finishes", func(ctx context.Context) error {
 		job := f.job("a-job")
-		if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(job), job); err != nil || job.Status.CompletionTime != nil {
+		if err := f.Client.Get(ctx, client.ObjectKeyFromObject(job), job); err != nil || job.Status.CompletionTime != nil {
 			return client.IgnoreNotFound(err)
 		}
 		return errors.New("it has not")
@@ -143,7 +143,7 @@ func TestFault59DescendantReadsAnExpiredJob(t *testing.T) {
 		return &corev1.ConfigMap{ObjectMeta: named(a, "report"), Data: map[string]string{"job": g.Job.Get(s).Name, "note": a.Spec.Values["note"]}}, nil
 	}
 	f.start(g)
-	f.create(f.app)
+	f.Create(f.app)
 	awaitExpired(1)
 	f.Restart()
 	f.setValue("note", "later")
@@ -155,7 +155,7 @@ func TestFault59DescendantReadsAnExpiredJob(t *testing.T) {
 
 func TestFault59FailedJobRunsAgainAfterAChange(t *testing.T) {
 	f := newFixture(t)
-	f.c.Node.Plan(f.namespace, func(pod *corev1.Pod) cluster.PodPlan {
+	f.Cluster.Node.Plan(f.Namespace, func(pod *corev1.Pod) cluster.PodPlan {
 		if pod.Spec.Containers[0].Args[0] == "1" {
 			return cluster.PodPlan{State: cluster.PodFailing}
 		}
@@ -166,7 +166,7 @@ func TestFault59FailedJobRunsAgainAfterAChange(t *testing.T) {
 		job.Spec.BackoffLimit = new(int32(0))
 		return job, nil
 	}}}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.await("the Job fails", func(context.Context) error {
 		if ready := f.condition("Ready"); ready == nil || ready.Reason != "Failed" {
 			return fmt.Errorf("Ready is %+v", ready)
@@ -174,7 +174,7 @@ func TestFault59FailedJobRunsAgainAfterAChange(t *testing.T) {
 		return nil
 	})
 	f.setVersion("2")
-	f.soon("the App is Ready", f.isReady)
+	f.await("the App is Ready", f.isReady)
 }
 
 // The release asked for no patch on the primary for a Job.
@@ -183,8 +183,8 @@ func TestFault59ExpiringJobUnderTheReleasedRole(t *testing.T) {
 	f.restrict("Role", append(rulesWithout("apps", "patch"),
 		rbacv1.PolicyRule{APIGroups: []string{"batch"}, Resources: []string{"jobs"}, Verbs: []string{"*"}}))
 	f.run(f.build(dependents{"Job": new(f.expiringObject(600))}))
-	f.create(f.app)
-	f.soon("the App is Ready", f.isReady)
+	f.Create(f.app)
+	f.await("the App is Ready", f.isReady)
 }
 
 // Desired keeps a generated value through Current, as is documented for Secrets.
@@ -200,9 +200,9 @@ func TestFault59JobThatReadsCurrentRunsOnce(t *testing.T) {
 		return next, nil
 	}
 	f.run(f.build(dependents{"Job": job}))
-	f.create(f.app)
+	f.Create(f.app)
 	time.Sleep(10 * time.Second) // proves silence
-	if created := f.proxy.Requests().Where(isCreation).For("jobs"); len(created) != 1 {
+	if created := f.Proxy.Requests().Where(isCreation).For("jobs"); len(created) != 1 {
 		t.Errorf("%d Jobs have been created; want 1", len(created))
 	}
 }

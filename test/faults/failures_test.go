@@ -34,7 +34,7 @@ func TestFault07FailedRequestsConverge(t *testing.T) {
 				var mu sync.Mutex
 				tries := map[string]int{}
 				// Every second request of each sort for each object fails, the first included.
-				f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+				f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 					// client-go takes a second to repeat a read that was broken off.
 					if r.Class != proxy.Counted || !r.IsWrite() && errors.Is(fault, proxy.ErrDisconnect) {
 						return nil
@@ -54,7 +54,7 @@ func TestFault07FailedRequestsConverge(t *testing.T) {
 				})
 				f.start(f.shop())
 				f.liveWholeLife()
-				if failed := f.proxy.Requests().Writes().Where(func(r proxy.Request) bool { return r.Code == 0 || r.Code >= 429 }); len(failed) < 10 {
+				if failed := f.Proxy.Requests().Writes().Where(func(r proxy.Request) bool { return r.Code == 0 || r.Code >= 429 }); len(failed) < 10 {
 					t.Errorf("only these writes failed:\n%v", failed)
 				}
 			})
@@ -73,16 +73,16 @@ func TestFault07RetryAfterIsHonoured(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			var tries atomic.Int32
-			f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+			f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 				if refused(r) && tries.Add(1) <= refusals {
 					return apierrors.NewTooManyRequests("slow down", 1)
 				}
 				return nil
 			})
 			f.start(f.shop())
-			f.create(f.app)
+			f.Create(f.app)
 			f.awaitWhole()
-			sent := f.proxy.Requests().Where(refused)
+			sent := f.Proxy.Requests().Where(refused)
 			for i := range refusals {
 				if gap := sent[i+1].Time.Sub(sent[i].Time); gap < time.Second {
 					t.Errorf("try %d came %v after an answer with Retry-After: 1", i+2, gap)
@@ -108,7 +108,7 @@ func (f *fixture) killAfter(fatal func(write int) bool) (counts func() (writes, 
 		defer oneAtATime.Unlock()
 		count()
 	}
-	f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if r.IsWrite() {
 			oneAtATime.Lock()
 			defer oneAtATime.Unlock()
@@ -127,7 +127,7 @@ func (f *fixture) killAfter(fatal func(write int) bool) (counts func() (writes, 
 
 // changes counts the writes that were taken, in Kubernetes and outside, status aside.
 func (f *fixture) changes() int {
-	taken := f.proxy.Requests().Writes().Where(func(r proxy.Request) bool { return r.Subresource == "" && r.Code < http.StatusMultipleChoices })
+	taken := f.Proxy.Requests().Writes().Where(func(r proxy.Request) bool { return r.Subresource == "" && r.Code < http.StatusMultipleChoices })
 	return len(taken) + len(f.outsideWrites(""))
 }
 
@@ -167,7 +167,7 @@ func TestFault08KillAfterEveryWriteLeaksNothing(t *testing.T) {
 	if _, kills := counts(); kills < 20 {
 		t.Errorf("it was killed only %d times", kills)
 	}
-	if jobs := f.proxy.Requests().For("jobs").Where(isCreation); len(jobs) != 2 {
+	if jobs := f.Proxy.Requests().For("jobs").Where(isCreation); len(jobs) != 2 {
 		t.Errorf("want a Job for each of two keys, got:\n%v", jobs)
 	}
 }
@@ -177,22 +177,22 @@ func TestFault09OperatorOutlivesAPIServerRestart(t *testing.T) {
 	f := fixtureOn(t, fragile.Take(t))
 	f.converge(f.shop())
 	assertUntouched := f.guard(f.secret("a-password"), f.role(), f.configMap("a-blue"))
-	f.proxy.Reset()
+	f.Proxy.Reset()
 
-	f.must(f.c.RestartAPIServer(t.Context()))
-	f.delete(f.configMap("a-extra"))
+	f.Must(f.Cluster.RestartAPIServer(t.Context()))
+	f.Delete(f.configMap("a-extra"))
 	f.awaitWhole()
 	assertUntouched("after the restart")
 	f.assertNone("writes that nothing called for", func(r proxy.Request) bool { return r.IsWrite() && r.Name != "a-extra" })
 
 	// Again, in the middle of a pass.
 	restarted := f.once(func(r proxy.Request) bool { return r.Verb == "apply" }, func(func() int) {
-		f.check(f.c.RestartAPIServer(t.Context()))
+		f.check(f.Cluster.RestartAPIServer(t.Context()))
 	})
 	f.editSpec(secondSpec)
 	f.await("an apply", restarted)
 	f.awaitWhole()
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.awaitNothingLeft()
 }
 
@@ -209,7 +209,7 @@ func TestFault19ExternalCreatedJustBeforeDeathIsFound(t *testing.T) {
 		"nothing changes":        {func(*fixture) {}, (*fixture).isReady, []string{"create a/east"}},
 		"its ID changes":         {setBucket("west"), (*fixture).isReady, []string{"create a/east", "create a/west", "delete a/east"}},
 		"it is switched off":     {setBucket(""), (*fixture).isReady, []string{"create a/east", "delete a/east"}},
-		"the primary is deleted": {func(f *fixture) { f.delete(f.app) }, (*fixture).isGone, []string{"create a/east", "delete a/east"}},
+		"the primary is deleted": {func(f *fixture) { f.Delete(f.app) }, (*fixture).isGone, []string{"create a/east", "delete a/east"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -220,7 +220,7 @@ func TestFault19ExternalCreatedJustBeforeDeathIsFound(t *testing.T) {
 				}
 			}
 			f.start(f.shop())
-			f.create(f.app)
+			f.Create(f.app)
 			cluster.Eventually(t, "the operator dies", func(context.Context) error {
 				if !f.dead.Load() {
 					return errors.New("it has created no bucket")

@@ -16,7 +16,7 @@ import (
 func TestFault11FightBacksOffAndWarnsOnce(t *testing.T) {
 	t.Parallel()
 	patch := func(patch string) func(*fixture, *corev1.ConfigMap) error {
-		return func(f *fixture, c *corev1.ConfigMap) error { return f.patch(c, patch) }
+		return func(f *fixture, c *corev1.ConfigMap) error { return f.Patch(c, patch) }
 	}
 	for name, test := range map[string]struct {
 		revert  func(*fixture, *corev1.ConfigMap) error
@@ -25,7 +25,7 @@ func TestFault11FightBacksOffAndWarnsOnce(t *testing.T) {
 		"a field is reverted": {patch(`{"data":{"version":"theirs"}}`), []string{"a-config", "data.version", "other"}},
 		"a field is removed":  {patch(`{"data":{"version":null}}`), []string{"a-config", "data"}},
 		"the object is deleted": {
-			func(f *fixture, c *corev1.ConfigMap) error { return f.c.Client.Delete(f.t.Context(), c) },
+			func(f *fixture, c *corev1.ConfigMap) error { return f.Client.Delete(f.T.Context(), c) },
 			[]string{"a-config", "deleted"},
 		},
 	} {
@@ -33,10 +33,10 @@ func TestFault11FightBacksOffAndWarnsOnce(t *testing.T) {
 			f := newFixture(t)
 			f.backoff = schedule.Backoff{First: 250 * time.Millisecond, Max: 2 * time.Second}
 			f.converge(&single{versioned("config")})
-			f.proxy.Reset()
+			f.Proxy.Reset()
 
-			changes, err := f.c.Client.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(f.namespace))
-			f.must(err)
+			changes, err := f.Client.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(f.Namespace))
+			f.Must(err)
 			stop := f.inBackground(func(ctx context.Context) {
 				defer context.AfterFunc(ctx, changes.Stop)()
 				for change := range changes.ResultChan() {
@@ -47,7 +47,7 @@ func TestFault11FightBacksOffAndWarnsOnce(t *testing.T) {
 			})
 			const rounds = 7
 			f.await("the fight goes on", func(context.Context) error {
-				if n := len(f.proxy.Requests().Writes().For("configmaps")); n < rounds {
+				if n := len(f.Proxy.Requests().Writes().For("configmaps")); n < rounds {
 					return fmt.Errorf("%d repairs so far", n)
 				}
 				return nil
@@ -55,7 +55,7 @@ func TestFault11FightBacksOffAndWarnsOnce(t *testing.T) {
 			f.awaitUnready(test.warning...)
 			stop()
 
-			repairs := f.proxy.Requests().Writes().For("configmaps")
+			repairs := f.Proxy.Requests().Writes().For("configmaps")
 			for i, least := range []time.Duration{250 * time.Millisecond, 500 * time.Millisecond, time.Second} {
 				if gap := repairs[i+4].Time.Sub(repairs[i+3].Time); gap < least*8/10 {
 					t.Errorf("repair %d came after %v; want about %v or more", i+5, gap, least)

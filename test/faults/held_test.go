@@ -28,12 +28,12 @@ func TestFault65PausedTakeoverSeesTheObjects(t *testing.T) {
 			return nil
 		}
 		f.app.Annotations, f.app.Spec.Replicas = map[string]string{"espalier.dev/paused": "true"}, 2
-		f.create(f.app)
+		f.Create(f.app)
 		owners := []metav1.OwnerReference{*metav1.NewControllerRef(f.app, workload.GroupVersion.WithKind("App"))}
 		earlier := append(f.members(), f.configMap("a-config"))
 		for _, obj := range earlier {
 			obj.SetOwnerReferences(owners)
-			f.create(obj)
+			f.Create(obj)
 		}
 		f.start(g)
 		f.awaitStatus()
@@ -42,9 +42,9 @@ func TestFault65PausedTakeoverSeesTheObjects(t *testing.T) {
 			t.Fatalf("Ready says %q", message)
 		}
 
-		f.must(f.patch(f.configMap("a-config"), `{"data":{"warm":"yes"}}`))
+		f.Must(f.Patch(f.configMap("a-config"), `{"data":{"warm":"yes"}}`))
 		f.awaitUnready("Adopted: ", "does not exist")
-		f.create(f.configMap("a-adopted"))
+		f.Create(f.configMap("a-adopted"))
 		f.awaitReady()
 		f.assertStaysSilent()
 		f.Restart()
@@ -55,7 +55,7 @@ func TestFault65PausedTakeoverSeesTheObjects(t *testing.T) {
 			}
 		}
 
-		f.must(f.patch(f.app, `{"metadata":{"annotations":null}}`))
+		f.Must(f.Patch(f.app, `{"metadata":{"annotations":null}}`))
 		f.awaitVersion("a-adopted", "1")
 	})
 }
@@ -64,9 +64,9 @@ func TestFault65HeldDependentNamesAStranger(t *testing.T) {
 	f := newFixture(t)
 	config := versioned("config")
 	config.Hold = func(*App) (bool, error) { return true, nil }
-	f.create(f.configMap("a-config"))
+	f.Create(f.configMap("a-config"))
 	f.run(f.build(dependents{"Config": &config}, workflow.PreviousManagers("manager")))
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitStatus()
 	if ready := f.condition("Ready"); ready.Status != "False" || !strings.Contains(ready.Message, "it exists and is not ours") {
 		t.Errorf("Ready is %+v", ready)
@@ -77,7 +77,7 @@ func TestFault65WorkflowWideHoldSeesTheObjects(t *testing.T) {
 	f := newFixture(t)
 	config := versioned("config")
 	config.Adopt = true
-	assertUntouched := f.guard(harness.Create(t, f.c, f.configMap("a-config")))
+	assertUntouched := f.guard(harness.Create(t, f.Cluster, f.configMap("a-config")))
 	f.install(f.build(dependents{"Config": &config}, workflow.Hold(func(*App) (bool, error) { return true, nil })))
 	assertUntouched("while it is held")
 }

@@ -19,7 +19,7 @@ import (
 
 // manageHome converges an App that has taken over the Namespace which it is in.
 func (f *fixture) manageHome(retain func(*App) bool) *corev1.Namespace {
-	f.t.Helper()
+	f.T.Helper()
 	g := &struct {
 		Home   workload.Object[*corev1.Namespace]
 		Config workload.Object[*corev1.ConfigMap] `dependsOn:"Home"`
@@ -29,7 +29,7 @@ func (f *fixture) manageHome(retain func(*App) bool) *corev1.Namespace {
 		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.Namespace}}, nil
 	}
 	f.converge(g)
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}}
 }
 
 func TestFault68PrimaryAndItsNamespaceBothEnd(t *testing.T) {
@@ -46,9 +46,9 @@ func TestFault68PrimaryAndItsNamespaceBothEnd(t *testing.T) {
 			f := newFixture(t)
 			home := f.manageHome(test.retain)
 			if test.namespace {
-				f.delete(home)
+				f.Delete(home)
 			} else {
-				f.delete(f.app)
+				f.Delete(f.app)
 			}
 			f.await("the App is gone", f.isGone)
 			f.AwaitGone(home)
@@ -60,7 +60,7 @@ func TestFault68SwitchedOffNamespaceSparesItsPrimary(t *testing.T) {
 	f := newFixture(t)
 	home := f.manageHome(never)
 	f.setValue("extra", "")
-	f.soon("the Namespace is kept", func(ctx context.Context) error {
+	f.await("the Namespace is kept", func(ctx context.Context) error {
 		_, err := harness.CheckCondition(ctx, f.Client, f.app, "LeftBehind", metav1.ConditionTrue, "the primary would go with it")
 		return err
 	})
@@ -68,7 +68,7 @@ func TestFault68SwitchedOffNamespaceSparesItsPrimary(t *testing.T) {
 		t.Fatal("the Namespace is terminating")
 	}
 	f.assertStaysSilent()
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.AwaitGone(f.app, home)
 }
 
@@ -79,19 +79,19 @@ func TestFault68PrimaryAndItsCRDBothEnd(t *testing.T) {
 			f := newFixture(t)
 			kind := f.widgetKind("own")
 			crd := workload.CRD(kind)
-			f.create(crd)
+			f.Create(crd)
 			primary := f.createWidget(kind).(*unstructured.Unstructured)
 			own := definition[*unstructured.Unstructured](kind)
 			own.Adopt, own.Retain = true, func(*unstructured.Unstructured) bool { return false }
 			b := workflow.New[*unstructured.Unstructured](f.name, workflow.PrimaryKind(kind))
 			b.Add("Definition", &own)
 			w, err := b.Build()
-			f.must(err)
-			f.Operator = harness.Run(t, f.c, f.namespace, w)
+			f.Must(err)
+			f.Operator = harness.Run(t, f.Cluster, f.Namespace, w)
 			f.AwaitReady(primary)
 
-			f.delete(map[string]client.Object{"the primary": primary, "the CRD": crd}[deleted])
-			f.soon("the CRD is gone", func(ctx context.Context) error {
+			f.Delete(map[string]client.Object{"the primary": primary, "the CRD": crd}[deleted])
+			f.await("the CRD is gone", func(ctx context.Context) error {
 				if err := f.Client.Get(ctx, client.ObjectKeyFromObject(crd), &apiextensionsv1.CustomResourceDefinition{}); err != nil {
 					return client.IgnoreNotFound(err)
 				}

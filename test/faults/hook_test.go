@@ -73,7 +73,7 @@ func TestFault84LookupsKeepToTheCap(t *testing.T) {
 			var apps []*App
 			for i := range 4 {
 				apps = append(apps, &App{ObjectMeta: f.Meta(fmt.Sprint("a", i)), Spec: firstSpec()})
-				f.create(apps[i])
+				f.Create(apps[i])
 				f.AwaitReady(apps[i])
 			}
 			if test.restart {

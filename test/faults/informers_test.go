@@ -37,9 +37,9 @@ import (
 
 // runCaching starts an operator whose cache has settings of its own for the kind of obj.
 func runCaching[P client.Object](f *fixture, w *workflow.Workflow[P], obj client.Object, settings cache.ByObject) {
-	f.t.Helper()
-	f.Operator = harness.Start(f.t, f.c, harness.Config{
-		Namespaces: f.namespaces, Proxy: f.proxy,
+	f.T.Helper()
+	f.Operator = harness.Start(f.T, f.Cluster, harness.Config{
+		Namespaces: f.namespaces, Proxy: f.Proxy,
 		Options: func(o manager.Options) manager.Options {
 			o.Cache.ByObject = map[client.Object]cache.ByObject{obj: settings}
 			return o
@@ -52,17 +52,17 @@ func runCaching[P client.Object](f *fixture, w *workflow.Workflow[P], obj client
 
 // listen joins the manager's informer of a kind, as a controller of the author's does.
 func (f *fixture) listen(obj client.Object) (awaitSeen func(name string)) {
-	f.t.Helper()
-	informer, err := (*f.cache.Load()).GetInformer(f.t.Context(), obj, cache.BlockUntilSynced(false))
-	f.must(err)
+	f.T.Helper()
+	informer, err := (*f.cache.Load()).GetInformer(f.T.Context(), obj, cache.BlockUntilSynced(false))
+	f.Must(err)
 	var seen sync.Map
 	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: func(obj any) { seen.Store(obj.(client.Object).GetName(), nil) }})
-	f.must(err)
+	f.Must(err)
 	return func(name string) {
-		f.t.Helper()
+		f.T.Helper()
 		f.await("the author's controller sees "+name, func(context.Context) error {
 			if informer.IsStopped() {
-				f.t.Fatal("its informer has been stopped")
+				f.T.Fatal("its informer has been stopped")
 			}
 			if _, is := seen.Load(name); !is {
 				return errors.New("it has not")
@@ -74,8 +74,8 @@ func (f *fixture) listen(obj client.Object) (awaitSeen func(name string)) {
 
 // holdLists keeps the informers of a resource from getting an answer.
 func (f *fixture) holdLists(resource string) (release func()) {
-	held, release := context.WithCancel(f.t.Context())
-	f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	held, release := context.WithCancel(f.T.Context())
+	f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Class == proxy.Informer && r.Resource == resource {
 			<-held.Done()
 		}
@@ -101,14 +101,14 @@ func newCopying(namespace string) *copying {
 
 // assertFollowsToken creates the App, and checks that it sees the token come and change.
 func (f *fixture) assertFollowsToken(namespace string) {
-	f.t.Helper()
-	f.create(f.app)
-	f.soonSays("Converging", "token does not exist")
+	f.T.Helper()
+	f.Create(f.app)
+	f.awaitReason("Converging", "token does not exist")
 	token := f.secret("token")
 	token.Namespace, token.StringData = namespace, map[string]string{"version": "1"}
-	f.create(token)
-	f.soonSays("Converged")
-	f.must(f.patch(token, `{"stringData":{"version":"2"}}`))
+	f.Create(token)
+	f.awaitReason("Converged")
+	f.Must(f.Patch(token, `{"stringData":{"version":"2"}}`))
 	f.awaitVersion("a-config", "2")
 	f.Settle()
 	f.Restart()
@@ -125,13 +125,13 @@ func TestFault66RefFindsWhatTheCacheHides(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			runCaching(f, f.buildStruct(newCopying("")), &corev1.Secret{}, settings)
-			f.assertFollowsToken(f.namespace)
+			f.assertFollowsToken(f.Namespace)
 		})
 	}
 
 	t.Run("its namespaces", func(t *testing.T) {
 		f := newFixture(t)
-		elsewhere := f.c.Namespace(t)
+		elsewhere := f.Cluster.Namespace(t)
 		f.start(newCopying(elsewhere))
 		f.assertFollowsToken(elsewhere)
 	})
@@ -140,15 +140,15 @@ func TestFault66RefFindsWhatTheCacheHides(t *testing.T) {
 		f := newFixture(t)
 		token := f.secret("token")
 		token.Labels = map[string]string{"team": "shop"}
-		f.create(token)
+		f.Create(token)
 		runCaching(f, f.buildStruct(newCopying("")), &corev1.Secret{}, cache.ByObject{Label: ours})
-		f.create(f.app)
+		f.Create(f.app)
 		f.awaitReady()
-		if watches := f.proxy.OpenWatches()["secrets"]; watches != 1 {
+		if watches := f.Proxy.OpenWatches()["secrets"]; watches != 1 {
 			t.Errorf("there are %d watches of Secrets; want 1", watches)
 		}
-		f.must(f.patch(token, `{"metadata":{"labels":null},"stringData":{"version":"2"}}`))
-		f.soonSays("Converged")
+		f.Must(f.Patch(token, `{"metadata":{"labels":null},"stringData":{"version":"2"}}`))
+		f.awaitReason("Converged")
 		f.awaitVersion("a-config", "2")
 	})
 
@@ -158,8 +158,8 @@ func TestFault66RefFindsWhatTheCacheHides(t *testing.T) {
 			Selector: func(*dependent.Scope, *App) (labels.Selector, error) { return labels.Everything(), nil },
 			Ready:    func(*dependent.Scope, *App, []*corev1.Secret) error { return dependent.Wait("there is none") },
 		}}), &corev1.Secret{}, cache.ByObject{Label: ours})
-		f.create(f.app)
-		f.soonSays("Converging", "there is none", "selector", "team=shop")
+		f.Create(f.app)
+		f.awaitReason("Converging", "there is none", "selector", "team=shop")
 	})
 }
 
@@ -169,7 +169,7 @@ func TestFault76DeadConversionWebhookHoldsUpOnlyItsKind(t *testing.T) {
 	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))
 	t.Cleanup(webhook.Close)
 	authority, err := cert.EncodeCertificates(webhook.Certificate())
-	f.must(err)
+	f.Must(err)
 	stored := f.widgetKind("converted")
 	crd := workload.CRD(stored)
 	second := crd.Spec.Versions[0]
@@ -178,7 +178,7 @@ func TestFault76DeadConversionWebhookHoldsUpOnlyItsKind(t *testing.T) {
 	crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
 		ConversionReviewVersions: []string{"v1"}, ClientConfig: &apiextensionsv1.WebhookClientConfig{URL: &webhook.URL, CABundle: authority},
 	}}
-	f.create(crd)
+	f.Create(crd)
 	f.createWidget(stored)
 	f.Edit(crd, func() { crd.Spec.Names.ShortNames = []string{"wdg"} }) // only a change of the spec empties the server's watch cache
 
@@ -186,11 +186,11 @@ func TestFault76DeadConversionWebhookHoldsUpOnlyItsKind(t *testing.T) {
 		Kind: stored.GroupKind().WithVersion("v2"), Name: func(*dependent.Scope, *App) (string, error) { return "theirs", nil },
 		Ready: func(*dependent.Scope, *App, *unstructured.Unstructured) error { return nil },
 	}
-	f.create(f.app)
+	f.Create(f.app)
 	f.run(f.build(dependents{"Widget": widget, "Config": new(versioned("config"))}))
-	f.soonSays("Converging", "Widget: ", "cannot be listed", "conversion webhook")
+	f.awaitReason("Converging", "Widget: ", "cannot be listed", "conversion webhook")
 	f.awaitVersion("a-config", "1")
-	f.soon("a controller of the author's could start", func(ctx context.Context) error {
+	f.await("a controller of the author's could start", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		if !(*f.cache.Load()).WaitForCacheSync(ctx) {
@@ -199,21 +199,21 @@ func TestFault76DeadConversionWebhookHoldsUpOnlyItsKind(t *testing.T) {
 		return nil
 	})
 
-	f.must(f.patch(crd, `{"spec":{"conversion":{"strategy":"None","webhook":null}}}`))
+	f.Must(f.Patch(crd, `{"spec":{"conversion":{"strategy":"None","webhook":null}}}`))
 	f.awaitReady()
 }
 
 func TestFault76ListThatFailsHoldsUpOnlyItsKind(t *testing.T) {
 	f := newFixture(t)
-	mend := f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	mend := f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Class == proxy.Informer && r.Resource == "secrets" {
 			return errors.New("the key has gone")
 		}
 		return nil
 	})
-	f.create(f.app)
+	f.Create(f.app)
 	f.start(newTwo())
-	f.soonSays("Converging", "Password: ", "cannot be listed", "the key has gone")
+	f.awaitReason("Converging", "Password: ", "cannot be listed", "the key has gone")
 	f.awaitVersion("a-config", "1")
 	mend()
 	f.awaitReady()
@@ -241,9 +241,9 @@ func (l *gaugeList) DeepCopyObject() runtime.Object {
 func TestFault76UndecodableObjectHoldsUpOnlyItsKind(t *testing.T) {
 	f := newFixture(t)
 	kind := f.widgetKind("typed")
-	f.create(workload.CRD(kind))
+	f.Create(workload.CRD(kind))
 	odd := f.createWidget(kind)
-	f.must(f.patch(odd, `{"level":"high"}`))
+	f.Must(f.Patch(odd, `{"level":"high"}`))
 	ref := &dependent.Ref[*App, *gauge]{Name: func(*dependent.Scope, *App) (string, error) { return "theirs", nil }}
 	w := f.build(dependents{"Gauge": ref, "Config": new(versioned("config"))})
 	withGauge := func(o manager.Options) manager.Options {
@@ -254,10 +254,10 @@ func TestFault76UndecodableObjectHoldsUpOnlyItsKind(t *testing.T) {
 		return o
 	}
 	f.StartOperator(harness.Config{Options: withGauge, Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) }})
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitUnready("Gauge: ", "cannot be listed", "level")
 	f.awaitVersion("a-config", "1")
-	f.must(f.patch(odd, `{"level":1}`))
+	f.Must(f.Patch(odd, `{"level":1}`))
 	f.awaitReady()
 }
 
@@ -266,11 +266,11 @@ func TestFault77SlowInformerStays(t *testing.T) {
 	f.restrict("Role", rulesWithout(""))
 	release := f.holdLists("secrets")
 	f.start(newTwo())
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitUnready("Password: ")
 	f.awaitVersion("a-config", "1")
 	awaitSeen := f.listen(&corev1.Secret{})
-	time.Sleep(31*time.Second - time.Since(f.proxy.Requests().For("secrets")[0].Time)) // nothing gives it up meanwhile
+	time.Sleep(31*time.Second - time.Since(f.Proxy.Requests().For("secrets")[0].Time)) // nothing gives it up meanwhile
 	release()
 	awaitSeen("a-password")
 	f.awaitReady()
@@ -288,14 +288,14 @@ func TestFault77SlowListAfterARestartLeavesStatusAlone(t *testing.T) {
 
 // informerOf finds the manager's informer of a kind, and does not use it.
 func (f *fixture) informerOf(kind schema.GroupVersionKind) (awaitStopped func()) {
-	f.t.Helper()
-	informer, err := (*f.cache.Load()).GetInformer(f.t.Context(), f.customObject(kind, ""))
-	f.must(err)
+	f.T.Helper()
+	informer, err := (*f.cache.Load()).GetInformer(f.T.Context(), f.customObject(kind, ""))
+	f.Must(err)
 	return func() {
-		f.t.Helper()
+		f.T.Helper()
 		f.await("the informer stops", func(context.Context) error {
 			if !informer.IsStopped() {
-				return fmt.Errorf("it has sent\n%v", f.proxy.Requests().For("widgets"))
+				return fmt.Errorf("it has sent\n%v", f.Proxy.Requests().For("widgets"))
 			}
 			return nil
 		})
@@ -308,20 +308,20 @@ func TestFault78InformerFollowsItsCRD(t *testing.T) {
 	start := func(f *fixture) (schema.GroupVersionKind, *apiextensionsv1.CustomResourceDefinition) {
 		kind := f.widgetKind("passing")
 		crd := workload.CRD(kind)
-		f.create(crd)
-		f.delete(f.createWidget(kind))
+		f.Create(crd)
+		f.Delete(f.createWidget(kind))
 		f.install(f.build(dependents{"Widget": &dependent.Ref[*App, *unstructured.Unstructured]{
 			Kind: kind, Optional: always, Name: func(*dependent.Scope, *App) (string, error) { return "theirs", nil },
 		}}))
 		return kind, crd
 	}
 	comeBack := func(f *fixture, kind schema.GroupVersionKind) {
-		f.create(workload.CRD(kind))
+		f.Create(workload.CRD(kind))
 		f.createWidget(kind)
 		f.awaitUnready("Widget: ", "has not reported")
 	}
 	for name, remove := range map[string]func(*fixture, *apiextensionsv1.CustomResourceDefinition){
-		"the CRD is deleted": func(f *fixture, crd *apiextensionsv1.CustomResourceDefinition) { f.delete(crd) },
+		"the CRD is deleted": func(f *fixture, crd *apiextensionsv1.CustomResourceDefinition) { f.Delete(crd) },
 		"its version is not served for a while": func(f *fixture, crd *apiextensionsv1.CustomResourceDefinition) {
 			f.Edit(crd, func() { crd.Spec.Versions[0].Served = false })
 		},
@@ -332,7 +332,7 @@ func TestFault78InformerFollowsItsCRD(t *testing.T) {
 			awaitStopped := f.informerOf(kind)
 			remove(f, crd)
 			awaitStopped()
-			f.must(client.IgnoreNotFound(f.Client.Delete(t.Context(), crd)))
+			f.Must(client.IgnoreNotFound(f.Client.Delete(t.Context(), crd)))
 			f.AwaitGone(crd)
 			comeBack(f, kind)
 		})
@@ -342,7 +342,7 @@ func TestFault78InformerFollowsItsCRD(t *testing.T) {
 		f := newFixture(t)
 		kind := f.widgetKind("twice")
 		crd := workload.CRD(kind)
-		f.create(crd)
+		f.Create(crd)
 		f.StartOperator(harness.Config{Setup: func(mgr manager.Manager) (err error) {
 			f.cache.Store(new(mgr.GetCache()))
 			for name, prefix := range map[string]string{"first": "", "second": "Second"} {
@@ -352,11 +352,11 @@ func TestFault78InformerFollowsItsCRD(t *testing.T) {
 			}
 			return err
 		}})
-		f.create(f.app)
+		f.Create(f.app)
 		f.awaitUnready("has not reported")
 		f.AwaitCondition(f.app, "SecondReady", "False", "has not reported")
 		awaitStopped := f.informerOf(kind)
-		f.delete(crd)
+		f.Delete(crd)
 		awaitStopped()
 	})
 
@@ -364,15 +364,15 @@ func TestFault78InformerFollowsItsCRD(t *testing.T) {
 		f := newFixture(t)
 		kind := f.widgetKind("shared")
 		crd := workload.CRD(kind)
-		f.create(crd)
+		f.Create(crd)
 		f.run(f.build(dependents{"Widget": custom(kind, "ours", map[string]any{})}))
-		f.create(f.app)
+		f.Create(f.app)
 		f.awaitUnready("has not reported")
 		awaitSeen := f.listen(f.customObject(kind, ""))
-		f.delete(crd)
+		f.Delete(crd)
 		f.awaitUnready("does not serve it")
 		f.AwaitGone(crd)
-		f.create(workload.CRD(kind))
+		f.Create(workload.CRD(kind))
 		f.createWidget(kind)
 		awaitSeen("theirs")
 		f.awaitUnready("has not reported")
@@ -386,10 +386,10 @@ func TestFault79MinimalRoleWorks(t *testing.T) {
 	}
 	// restrict lets the operator read Secrets only in a namespace of its own, which it returns.
 	restrict := func(f *fixture, rules []rbacv1.PolicyRule) string {
-		user, home := f.actAs(), fixtureOn(f.t, f.c)
+		user, home := f.actAs(), fixtureOn(f.T, f.Cluster)
 		f.grant(user, "apps", rulesWithout("secrets", "get", "list", "watch"))
 		home.grant(user, "secrets", rules)
-		return home.namespace
+		return home.Namespace
 	}
 	byName := fields.OneTermEqualSelector("metadata.name", "token")
 	for name, test := range map[string]struct {
@@ -420,16 +420,16 @@ func TestFault79MinimalRoleWorks(t *testing.T) {
 		f := newFixture(t)
 		home := restrict(f, readSecrets("another"))
 		f.start(newCopying(home))
-		f.create(f.app)
-		f.soonSays("Failed", "Token: ", "cannot list secrets", "token", home)
+		f.Create(f.app)
+		f.awaitReason("Failed", "Token: ", "cannot list secrets", "token", home)
 	})
 
 	t.Run("a Role for the objects of a cluster-scoped primary", func(t *testing.T) {
 		f := newFixture(t)
 		f.grant(f.actAs(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"regions", "regions/status"}, Verbs: []string{"*"}}), "objects", rulesWithout(""))
-		region := f.customObject(regionKind, f.namespace)
+		region := f.customObject(regionKind, f.Namespace)
 		region.SetNamespace("")
-		region.SetLabels(map[string]string{"test": f.namespace})
+		region.SetLabels(map[string]string{"test": f.Namespace})
 		config := &dependent.Object[*unstructured.Unstructured, *corev1.ConfigMap]{
 			Desired: func(*dependent.Scope, *unstructured.Unstructured) (*corev1.ConfigMap, error) {
 				return f.configMap("config"), nil
@@ -439,14 +439,14 @@ func TestFault79MinimalRoleWorks(t *testing.T) {
 			workflow.Selector(labels.SelectorFromSet(region.GetLabels())), workflow.OrderedDeletion())
 		b.Add("Config", config)
 		w, err := b.Build()
-		f.must(err)
+		f.Must(err)
 		runCaching(f, w, &corev1.ConfigMap{}, cache.ByObject{})
-		f.create(region)
-		f.soon("the Region is Ready", func(ctx context.Context) error {
+		f.Create(region)
+		f.await("the Region is Ready", func(ctx context.Context) error {
 			_, err := harness.CheckCondition(ctx, f.Client, region, "Ready", "True")
 			return err
 		})
-		f.delete(region)
+		f.Delete(region)
 		f.AwaitGone(region, f.configMap("config"))
 	})
 }

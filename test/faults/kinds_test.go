@@ -50,7 +50,7 @@ func TestFault57OverriddenRemoveRespectsRetain(t *testing.T) {
 			f.awaitReady()
 		},
 		"primary deleted": func(f *fixture) {
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.await("the App is gone", f.isGone)
 		},
 	} {
@@ -80,8 +80,8 @@ func TestFault57PlanRunsNoOverride(t *testing.T) {
 	for _, extra := range []string{"on", ""} {
 		app := read(f, f.app).DeepCopy()
 		app.Spec.Version, app.Spec.Values["extra"] = "2", extra
-		_, err := w.Plan(t.Context(), f.c.Client, app)
-		f.must(err)
+		_, err := w.Plan(t.Context(), f.Client, app)
+		f.Must(err)
 	}
 }
 
@@ -160,9 +160,9 @@ func TestFault58BuildRefusesTwoObjectsInOneKind(t *testing.T) {
 func TestFault58UndeclaredSecondObjectDeletesNothing(t *testing.T) {
 	f := newFixture(t)
 	f.run(f.build(dependents{"Pair": &pair{first: versioned("first"), second: versioned("second")}}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.await("the dependent fails", func(context.Context) error {
-		if deletes := f.proxy.Requests().Where(isDelete); len(deletes) > 0 {
+		if deletes := f.Proxy.Requests().Where(isDelete); len(deletes) > 0 {
 			t.Fatalf("the operator sent %v", deletes[0])
 		}
 		if ready := f.condition("Ready"); ready == nil || ready.Reason != "Failed" || !strings.Contains(ready.Message, "Pair: ") {
@@ -202,13 +202,13 @@ func TestFault58ObjectAndRefInOneKind(t *testing.T) {
 	b.Add("Reading", kind)
 	b.Add("Other", new(versioned("other")))
 	w, err := b.Build()
-	f.must(err)
-	f.create(f.configMap("input"))
+	f.Must(err)
+	f.Create(f.configMap("input"))
 	f.run(w)
-	f.create(f.app)
-	f.soon("the App is Ready", f.isReady)
+	f.Create(f.app)
+	f.await("the App is Ready", f.isReady)
 	f.setVersion("2")
-	f.soon("the App is Ready", f.isReady)
+	f.await("the App is Ready", f.isReady)
 	f.assertNone("a delete", isDelete)
 }
 
@@ -217,15 +217,15 @@ func TestFault57AbandonedOverrideDeletesNothing(t *testing.T) {
 	slow, returned := f.barrier(), make(chan struct{})
 	d := &draining{Object: versioned("config"), drain: slow.wait, done: func(error) { close(returned) }}
 	d.When, d.Timeout = whenSet("extra"), 100*time.Millisecond
-	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
-	f.must(err)
-	f.create(f.app)
+	r, err := f.build(dependents{"Config": d}).ForClient(f.Client)
+	f.Must(err)
+	f.Create(f.app)
 	_, err = r.Run(t.Context(), f.app)
-	f.must(err)
+	f.Must(err)
 	assertKept := f.keep(f.configMap("a-config"))
 	f.setValue("extra", "")
 	_, err = r.Run(t.Context(), f.app)
-	f.must(err)
+	f.Must(err)
 	slow.open()
 	select {
 	case <-returned:

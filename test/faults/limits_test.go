@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 	"github.com/espalier/espalier/workflow/schedule"
@@ -68,12 +68,12 @@ func TestFault21ShortNamesAreValidStableAndDistinct(t *testing.T) {
 	f.start(g)
 	// Ready needs a pod, whose labels hold the StatefulSet's name and a revision.
 	for _, last := range []string{"1", "2"} {
-		f.app = workload.NewApp(f.namespace, longestName[:252]+last)
-		f.create(f.app)
+		f.app = workload.NewApp(f.Namespace, longestName[:252]+last)
+		f.Create(f.app)
 		f.awaitReady()
 	}
 	f.Settle()
-	if created := f.proxy.Requests().Where(isCreation); len(created) != 4 {
+	if created := f.Proxy.Requests().Where(isCreation); len(created) != 4 {
 		t.Errorf("want two objects for each App, got:\n%v", created)
 	}
 	f.Restart()
@@ -119,9 +119,9 @@ func TestFault23StatusFitsAThousandLongErrors(t *testing.T) {
 			}))
 			add(b)
 			w, err := b.Build()
-			f.must(err)
+			f.Must(err)
 			f.run(w)
-			f.create(f.app)
+			f.Create(f.app)
 
 			f.awaitUnready("Part0", "the cause")
 			for _, c := range f.app.Status.Conditions {
@@ -170,23 +170,20 @@ func TestFault24NarrowedCacheIgnoresUnrelatedSecrets(t *testing.T) {
 			for i := first; i < *unrelatedSecrets && !t.Failed(); i += writers {
 				secret := f.secret(fmt.Sprintf("unrelated-%d", i))
 				secret.Data = map[string][]byte{"data": make([]byte, size)}
-				f.check(f.c.Client.Create(t.Context(), secret))
+				f.check(f.Client.Create(t.Context(), secret))
 			}
 		})
 	}
 	creating.Wait()
 
 	var transferred atomic.Int64
-	upstream := rest.CopyConfig(f.c.Config)
+	upstream := rest.CopyConfig(f.Cluster.Config)
 	upstream.Wrap(func(next http.RoundTripper) http.RoundTripper { return meter{next, &transferred} })
-	var err error
-	f.proxy, err = proxy.Start(upstream)
-	f.must(err)
-	t.Cleanup(f.proxy.Close)
+	f.Proxy = harness.StartProxy(t, upstream)
 	measure := func() (cached int, bytes int64) {
 		f.Settle()
 		var secrets corev1.SecretList
-		f.must((*f.cache.Load()).List(t.Context(), &secrets, client.UnsafeDisableDeepCopy))
+		f.Must((*f.cache.Load()).List(t.Context(), &secrets, client.UnsafeDisableDeepCopy))
 		cached, bytes = len(secrets.Items), transferred.Swap(0)
 		t.Logf("%s, %d unrelated Secrets: %d cached, %d bytes transferred", f.mode, *unrelatedSecrets, cached, bytes)
 		return cached, bytes
@@ -203,7 +200,7 @@ func TestFault24NarrowedCacheIgnoresUnrelatedSecrets(t *testing.T) {
 	}
 	f.mode = narrowed
 	f.converge(g)
-	f.must(f.patch(f.secret("unrelated-0"), `{"stringData":{"version":"2"}}`))
+	f.Must(f.Patch(f.secret("unrelated-0"), `{"stringData":{"version":"2"}}`))
 	f.awaitVersion("a-config", "2")
 	if cached, bytes := measure(); cached != 1 || bytes > 20*size {
 		t.Errorf("with one Secret owned and one referred to, %d are cached and %d bytes were transferred", cached, bytes)
@@ -218,7 +215,7 @@ func TestFault24NarrowedCacheIgnoresUnrelatedSecrets(t *testing.T) {
 
 	f.mode = narrowed
 	f.Restart()
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.await("the App is gone", f.isGone)
 	if cached, bytes := measure(); cached != 0 || bytes > 20*size {
 		t.Errorf("after a restart and the App's deletion, %d Secrets are cached and %d bytes were transferred", cached, bytes)
@@ -272,7 +269,7 @@ func TestFault25BadDesiredFailsAndDeletesNothing(t *testing.T) {
 			}
 			f.converge(g)
 			assertUntouched := f.guard(f.configMap("one"), f.configMap("first"), f.configMap("second"), f.configMap("typed"), f.configMap("a-below"))
-			f.proxy.Reset()
+			f.Proxy.Reset()
 
 			f.editSpec(secondSpec)
 			ready := f.awaitUnready("One: Desired returned", "Many: Desired returned", "Typed: Desired returned", "Below: blocked by One")

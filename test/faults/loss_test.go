@@ -34,37 +34,37 @@ import (
 type dependents map[string]dependent.Dependent[*App]
 
 func (f *fixture) build(graph dependents, options ...workflow.Option) *workflow.Workflow[*App] {
-	f.t.Helper()
+	f.T.Helper()
 	b := workflow.New[*App](f.name, options...)
 	for _, name := range slices.Sorted(maps.Keys(graph)) {
 		b.Add(name, graph[name])
 	}
 	w, err := b.Build()
-	f.must(err)
+	f.Must(err)
 	return w
 }
 
 func (f *fixture) buildStruct(graph any, options ...workflow.Option) *workflow.Workflow[*App] {
-	f.t.Helper()
+	f.T.Helper()
 	w, err := workflow.FromStruct[*App](f.name, graph, options...)
-	f.must(err)
+	f.Must(err)
 	return w
 }
 
 // install is converge for a workflow that has been built.
 func (f *fixture) install(w *workflow.Workflow[*App]) {
-	f.t.Helper()
+	f.T.Helper()
 	f.run(w)
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitReady()
 	f.Settle()
 }
 
 // deploy replaces the operator with another build, and waits until that has run and is quiet.
 func (f *fixture) deploy(w *workflow.Workflow[*App]) {
-	f.t.Helper()
+	f.T.Helper()
 	f.Stop()
-	f.proxy.Reset()
+	f.Proxy.Reset()
 	f.run(w)
 	f.await("the new build's first pass", func(context.Context) error {
 		if _, ended := f.Passes(); ended == 0 {
@@ -76,23 +76,23 @@ func (f *fixture) deploy(w *workflow.Workflow[*App]) {
 }
 
 func (f *fixture) setValue(key, value string) {
-	f.t.Helper()
+	f.T.Helper()
 	f.editSpec(func(spec *workload.AppSpec) { spec.Values[key] = value })
 }
 
 func (f *fixture) setVersion(version string) {
-	f.t.Helper()
+	f.T.Helper()
 	f.editSpec(func(spec *workload.AppSpec) { spec.Version = version })
 }
 
 func (f *fixture) setReplicas(n int32) {
-	f.t.Helper()
+	f.T.Helper()
 	f.editSpec(func(spec *workload.AppSpec) { spec.Replicas = n })
 }
 
 // awaitVerdict waits for a Ready condition, true or false, about the App's current spec, and for quiet.
 func (f *fixture) awaitVerdict() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the status is current", func(context.Context) error {
 		if ready := f.condition("Ready"); ready == nil || ready.ObservedGeneration != f.app.Generation {
 			return fmt.Errorf("at generation %d, Ready is %+v", f.app.Generation, ready)
@@ -104,61 +104,61 @@ func (f *fixture) awaitVerdict() {
 
 // awaitReadyUnfailed is awaitReady, but ends the test as soon as a dependent fails.
 func (f *fixture) awaitReadyUnfailed() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the App is Ready", func(ctx context.Context) error {
 		if ready := f.condition("Ready"); ready != nil && ready.Reason == "Failed" && ready.ObservedGeneration == f.app.Generation {
-			f.t.Fatalf("the App has failed: %s", ready.Message)
+			f.T.Fatalf("the App has failed: %s", ready.Message)
 		}
 		return f.isReady(ctx)
 	})
 }
 
 func (f *fixture) condition(name string) *metav1.Condition {
-	f.t.Helper()
+	f.T.Helper()
 	return meta.FindStatusCondition(read(f, f.app).Status.Conditions, name)
 }
 
 // keep returns a function that ends the test if any of the objects has since been deleted, even if it
 // was made again, or refers to an owner that has gone, so that the garbage collector is about to take it.
 func (f *fixture) keep(objects ...client.Object) (assertKept func(when string)) {
-	f.t.Helper()
+	f.T.Helper()
 	uids := make([]types.UID, len(objects))
 	for i, obj := range objects {
 		uids[i] = read(f, obj).GetUID()
 	}
 	return func(when string) {
-		f.t.Helper()
+		f.T.Helper()
 		var lost []string
 		for i, obj := range objects {
-			err := f.c.Client.Get(f.t.Context(), client.ObjectKeyFromObject(obj), obj)
-			f.must(client.IgnoreNotFound(err))
+			err := f.Client.Get(f.T.Context(), client.ObjectKeyFromObject(obj), obj)
+			f.Must(client.IgnoreNotFound(err))
 			if err != nil || obj.GetUID() != uids[i] || obj.GetDeletionTimestamp() != nil || f.hasLostOwner(obj) {
 				lost = append(lost, obj.GetName())
 			}
 		}
 		if len(lost) > 0 {
-			f.t.Fatalf("%s, %d of %d objects are lost, first %s", when, len(lost), len(objects), lost[0])
+			f.T.Fatalf("%s, %d of %d objects are lost, first %s", when, len(lost), len(objects), lost[0])
 		}
 	}
 }
 
 func (f *fixture) hasLostOwner(obj client.Object) bool {
-	f.t.Helper()
+	f.T.Helper()
 	ref := metav1.GetControllerOf(obj)
 	if ref == nil {
 		return false
 	}
 	owner := &unstructured.Unstructured{}
 	owner.SetGroupVersionKind(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
-	f.must(client.IgnoreNotFound(f.c.Client.Get(f.t.Context(), client.ObjectKey{Namespace: obj.GetNamespace(), Name: ref.Name}, owner)))
+	f.Must(client.IgnoreNotFound(f.Client.Get(f.T.Context(), client.ObjectKey{Namespace: obj.GetNamespace(), Name: ref.Name}, owner)))
 	return owner.GetUID() != ref.UID
 }
 
 // awaitDeleted does not wait for finalizers, of which a Namespace's takes many seconds.
 func (f *fixture) awaitDeleted(obj client.Object) {
-	f.t.Helper()
+	f.T.Helper()
 	f.await(obj.GetName()+" is deleted", func(ctx context.Context) error {
-		if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil || obj.GetDeletionTimestamp() != nil {
+		if err := f.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil || obj.GetDeletionTimestamp() != nil {
 			return client.IgnoreNotFound(err)
 		}
 		return errors.New("it is not")
@@ -166,17 +166,17 @@ func (f *fixture) awaitDeleted(obj client.Object) {
 }
 
 func (f *fixture) assertOutside(prefix string, want ...string) {
-	f.t.Helper()
+	f.T.Helper()
 	if got := f.outsideWrites(prefix); !slices.Equal(got, want) {
-		f.t.Errorf("outside Kubernetes, the operator did %q; want %q", got, want)
+		f.T.Errorf("outside Kubernetes, the operator did %q; want %q", got, want)
 	}
 }
 
 // assertReadsAppOnce checks that one live read of the App has served everything since the proxy's reset.
 func (f *fixture) assertReadsAppOnce() {
-	f.t.Helper()
-	if reads := f.proxy.Requests().For("apps").Where(func(r proxy.Request) bool { return r.Verb == "get" }); len(reads) != 1 {
-		f.t.Errorf("the operator read the App %d times; want once", len(reads))
+	f.T.Helper()
+	if reads := f.Proxy.Requests().For("apps").Where(func(r proxy.Request) bool { return r.Verb == "get" }); len(reads) != 1 {
+		f.T.Errorf("the operator read the App %d times; want once", len(reads))
 	}
 }
 
@@ -193,12 +193,12 @@ func (b *barrier) wait() {
 	b.reached.Store(true)
 	select {
 	case <-b.opened:
-	case <-b.f.t.Context().Done():
+	case <-b.f.T.Context().Done():
 	}
 }
 
 func (b *barrier) awaitReached() {
-	b.f.t.Helper()
+	b.f.T.Helper()
 	b.f.await("the operator reaches the barrier", func(context.Context) error {
 		if !b.reached.Load() {
 			return errors.New("it has not")
@@ -245,7 +245,7 @@ func gibibytes(n int64) corev1.ResourceList {
 }
 
 func (f *fixture) claim(name string) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources:   corev1.VolumeResourceRequirements{Requests: gibibytes(1)},
 	}}
@@ -268,7 +268,7 @@ func podTemplate(app string) corev1.PodTemplateSpec {
 
 // server returns a Deployment without pods, which is soon ready.
 func (f *fixture) server() *appsv1.Deployment {
-	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "a-server"}, Spec: appsv1.DeploymentSpec{
+	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "a-server"}, Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: podTemplate("a").Labels}, Template: podTemplate("a"),
 	}}
 }
@@ -276,9 +276,9 @@ func (f *fixture) server() *appsv1.Deployment {
 func (f *fixture) job(name string) *batchv1.Job {
 	template := podTemplate(name)
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
-	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}, Spec: batchv1.JobSpec{Template: template}}
+	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: name}, Spec: batchv1.JobSpec{Template: template}}
 }
 
 func (f *fixture) keepPodsPending() {
-	f.c.Node.Plan(f.namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodPending} })
+	f.Cluster.Node.Plan(f.Namespace, func(*corev1.Pod) cluster.PodPlan { return cluster.PodPlan{State: cluster.PodPending} })
 }

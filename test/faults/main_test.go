@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -71,10 +69,6 @@ var cacheModes = []cacheMode{whole, narrowed, stripped}
 // fixture is one App in a namespace of its own, and the operator that serves it.
 type fixture struct {
 	*harness.Fixture
-	// These are the Fixture's, by shorter names.
-	t         *testing.T
-	c         *cluster.Cluster
-	namespace string
 
 	app     *App
 	buckets bucket.Service
@@ -84,7 +78,6 @@ type fixture struct {
 	mode       cacheMode
 	namespaces []string
 	backoff    schedule.Backoff
-	proxy      *proxy.Proxy
 	// afterOutsideWrite is told of each change outside Kubernetes, before the operator is.
 	afterOutsideWrite func(what string)
 
@@ -107,10 +100,10 @@ func fixtureOn(t *testing.T, c *cluster.Cluster) *fixture {
 	base := harness.New(t, c)
 	namespace := base.Namespace
 	f := &fixture{
-		Fixture: base, t: t, c: c, namespace: namespace, name: namespace, mode: whole, namespaces: []string{namespace},
+		Fixture: base, name: namespace, mode: whole, namespaces: []string{namespace},
 		backoff: schedule.Backoff{First: 50 * time.Millisecond, Max: time.Second},
-		proxy:   base.Proxy, pokes: make(chan event.GenericEvent, 1),
-		app: &App{ObjectMeta: base.Meta("a"), Spec: firstSpec()},
+		pokes:   make(chan event.GenericEvent, 1),
+		app:     &App{ObjectMeta: base.Meta("a"), Spec: firstSpec()},
 	}
 	f.buckets.Intercept = func(verb, id string, do func()) error {
 		if verb == "observe" {
@@ -150,17 +143,16 @@ func (f *fixture) outsideWrites(prefix string) []string {
 
 // start runs an operator for a struct of dependents.
 func (f *fixture) start(graph any, options ...workflow.Option) {
-	f.t.Helper()
+	f.T.Helper()
 	w, err := workflow.FromStruct[*App](f.name, graph, options...)
-	f.must(err)
+	f.Must(err)
 	f.run(w)
 }
 
 func (f *fixture) run(w *workflow.Workflow[*App]) {
-	f.t.Helper()
-	f.Proxy = f.proxy
-	f.Operator = harness.Start(f.t, f.c, harness.Config{
-		Namespaces: f.namespaces, Proxy: f.proxy,
+	f.T.Helper()
+	f.Operator = harness.Start(f.T, f.Cluster, harness.Config{
+		Namespaces: f.namespaces, Proxy: f.Proxy,
 		Options: func(o manager.Options) manager.Options {
 			if f.mode == stripped {
 				o.Cache.DefaultTransform = cache.TransformStripManagedFields()
@@ -181,9 +173,9 @@ func (f *fixture) run(w *workflow.Workflow[*App]) {
 
 // converge starts an operator, creates the App, and waits until it is Ready and all is quiet.
 func (f *fixture) converge(graph any, options ...workflow.Option) {
-	f.t.Helper()
+	f.T.Helper()
 	f.start(graph, options...)
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitReady()
 	f.Settle()
 }
@@ -199,25 +191,25 @@ func (f *fixture) poke(name string) {
 
 // kill cuts the operator off from everything. The next wait starts its successor.
 func (f *fixture) kill() {
-	f.proxy.Cut()
+	f.Proxy.Cut()
 	f.dead.Store(true)
 }
 
 func (f *fixture) await(what string, check func(context.Context) error) {
-	f.t.Helper()
-	cluster.Eventually(f.t, what, func(context.Context) error {
+	f.T.Helper()
+	cluster.Eventually(f.T, what, func(context.Context) error {
 		if f.dead.Load() {
 			f.Stop()
 			f.dead.Store(false)
-			f.proxy.Restore()
+			f.Proxy.Restore()
 			f.Start()
 		}
-		return check(f.t.Context()) // so that a timeout reports the cause, and not a read that it cut short
+		return check(f.T.Context()) // so that a timeout reports the cause, and not a read that it cut short
 	})
 }
 
 func (f *fixture) awaitReady() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the App is Ready", f.isReady)
 }
 
@@ -227,13 +219,13 @@ func (f *fixture) isReady(ctx context.Context) error {
 }
 
 func (f *fixture) awaitUnready(parts ...string) metav1.Condition {
-	f.t.Helper()
+	f.T.Helper()
 	return f.AwaitUnready(f.app, parts...)
 }
 
 func (f *fixture) isGone(ctx context.Context) error {
 	var app App
-	if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.app), &app); err != nil {
+	if err := f.Client.Get(ctx, client.ObjectKeyFromObject(f.app), &app); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	return fmt.Errorf("the App exists, with finalizers %v and conditions %+v", app.Finalizers, app.Status.Conditions)
@@ -241,7 +233,7 @@ func (f *fixture) isGone(ctx context.Context) error {
 
 // awaitEvents waits for an Event with the reason, and returns all that have it.
 func (f *fixture) awaitEvents(reason string) (events []eventsv1.Event) {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("an Event for "+reason, func(context.Context) error {
 		if events = f.Events(client.MatchingFields{"reason": reason}); len(events) == 0 {
 			return errors.New("there is none")
@@ -252,7 +244,7 @@ func (f *fixture) awaitEvents(reason string) (events []eventsv1.Event) {
 }
 
 func (f *fixture) awaitLog(parts ...string) {
-	f.t.Helper()
+	f.T.Helper()
 	f.await(fmt.Sprintf("a log line with %q", parts), func(context.Context) error {
 		if !slices.ContainsFunc(f.Logs(), func(line string) bool { return containsAll(line, parts...) }) {
 			return errors.New("there is none")
@@ -265,36 +257,16 @@ func containsAll(text string, parts ...string) bool {
 	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 }
 
-func (f *fixture) must(err error) {
-	f.t.Helper()
-	f.Must(err)
-}
-
-// check is must for a hook, which runs on another goroutine than the test.
+// check is Must for a hook, which runs on another goroutine than the test.
 func (f *fixture) check(err error) {
-	f.t.Helper()
+	f.T.Helper()
 	if err != nil {
-		f.t.Error(err)
+		f.T.Error(err)
 	}
 }
 
-func (f *fixture) create(obj client.Object) {
-	f.t.Helper()
-	f.Create(obj)
-}
-
-func (f *fixture) delete(obj client.Object, options ...client.DeleteOption) {
-	f.t.Helper()
-	f.Delete(obj, options...)
-}
-
-// patch sends a merge patch as the field manager "other".
-func (f *fixture) patch(obj client.Object, patch string) error {
-	return f.Patch(obj, patch)
-}
-
 func (f *fixture) editSpec(change func(*workload.AppSpec)) {
-	f.t.Helper()
+	f.T.Helper()
 	f.Edit(f.app, func() { change(&f.app.Spec) })
 }
 
@@ -308,24 +280,24 @@ func (f *fixture) secret(name string) *corev1.Secret {
 
 // read fills obj in from the API server.
 func read[T client.Object](f *fixture, obj T) T {
-	f.t.Helper()
+	f.T.Helper()
 	return harness.Read(f.Fixture, obj)
 }
 
 // guard returns a function that fails the test if any of the objects has changed or gone since.
 func (f *fixture) guard(objects ...client.Object) (assertUntouched func(when string)) {
-	f.t.Helper()
+	f.T.Helper()
 	versions := make([]string, len(objects))
 	for i, obj := range objects {
 		versions[i] = read(f, obj).GetResourceVersion()
 	}
 	return func(when string) {
-		f.t.Helper()
+		f.T.Helper()
 		for i, obj := range objects {
-			if err := f.c.Client.Get(f.t.Context(), client.ObjectKeyFromObject(obj), obj); err != nil {
-				f.t.Errorf("%s: %v", when, err)
+			if err := f.Client.Get(f.T.Context(), client.ObjectKeyFromObject(obj), obj); err != nil {
+				f.T.Errorf("%s: %v", when, err)
 			} else if obj.GetResourceVersion() != versions[i] {
-				f.t.Errorf("%s, %s has been changed: %+v", when, obj.GetName(), obj)
+				f.T.Errorf("%s, %s has been changed: %+v", when, obj.GetName(), obj)
 			}
 		}
 	}
@@ -334,7 +306,7 @@ func (f *fixture) guard(objects ...client.Object) (assertUntouched func(when str
 // once runs a hook for the first request that matches. The result reports whether that has ended.
 func (f *fixture) once(matches func(proxy.Request) bool, hook func(forward func() int)) (done func(context.Context) error) {
 	var begun, ended atomic.Bool
-	f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		if matches(r) && begun.CompareAndSwap(false, true) {
 			hook(forward)
 			ended.Store(true)
@@ -356,43 +328,30 @@ func isDelete(r proxy.Request) bool { return r.IsWrite() && r.Verb == "delete" }
 func isStatusWrite(r proxy.Request) bool { return r.IsWrite() && r.Subresource == "status" }
 
 func (f *fixture) assertNone(what string, is func(proxy.Request) bool) {
-	f.t.Helper()
-	if sent := f.proxy.Requests().Where(is); len(sent) > 0 {
-		f.t.Errorf("the operator sent %s:\n%v", what, sent)
+	f.T.Helper()
+	if sent := f.Proxy.Requests().Where(is); len(sent) > 0 {
+		f.T.Errorf("the operator sent %s:\n%v", what, sent)
 	}
 }
 
 func (f *fixture) assertNoErrorLogged() {
-	f.t.Helper()
+	f.T.Helper()
 	if logged := f.Errors(); len(logged) > 0 {
-		f.t.Errorf("the operator logged %d errors, first: %s", len(logged), logged[0])
+		f.T.Errorf("the operator logged %d errors, first: %s", len(logged), logged[0])
 	}
 }
 
 // assertStaysSilent fails the test if a quiet operator sends anything in a fresh pass.
 func (f *fixture) assertStaysSilent() {
-	f.t.Helper()
+	f.T.Helper()
 	f.Settle()
-	f.proxy.Reset()
+	f.Proxy.Reset()
 	f.AwaitPass(func() { f.poke(f.app.Name) })
 	f.AssertSilent("in a further pass")
 }
 
-// soon is await with little patience, for what takes a moment or never happens.
-func (f *fixture) soon(what string, check func(context.Context) error) {
-	f.t.Helper()
-	var last error
-	_ = wait.PollUntilContextTimeout(f.t.Context(), 50*time.Millisecond, 15*time.Second, true, func(context.Context) (bool, error) {
-		last = check(f.t.Context())
-		return last == nil, nil
-	})
-	if last != nil {
-		f.t.Fatalf("waiting until %s: %v", what, last)
-	}
-}
-
 func (f *fixture) awaitStatus() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the App has a status", func(context.Context) error {
 		if f.condition("Ready") == nil {
 			return errors.New("it has none")

@@ -17,7 +17,6 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -40,28 +39,28 @@ func (f *fixture) migrated() *migrated {
 func (f *fixture) stateKey() string { return "state.espalier.dev/" + f.name }
 
 func (f *fixture) state() string {
-	f.t.Helper()
+	f.T.Helper()
 	return read(f, f.app).Annotations[f.stateKey()]
 }
 
 func (f *fixture) setState(state string) {
-	f.t.Helper()
-	harness.Edit(f.t, f.c, f.app, func() { metav1.SetMetaDataAnnotation(&f.app.ObjectMeta, f.stateKey(), state) })
+	f.T.Helper()
+	f.Edit(f.app, func() { metav1.SetMetaDataAnnotation(&f.app.ObjectMeta, f.stateKey(), state) })
 }
 
 // wipe does to the App what kubectl replace does with the manifest that it was made from.
 func (f *fixture) wipe() {
-	f.t.Helper()
-	harness.Edit(f.t, f.c, f.app, func() { f.app.Annotations, f.app.Finalizers = nil, nil })
+	f.T.Helper()
+	f.Edit(f.app, func() { f.app.Annotations, f.app.Finalizers = nil, nil })
 }
 
 func (f *fixture) assertMarks(state string) {
-	f.t.Helper()
+	f.T.Helper()
 	if got := f.state(); got != state {
-		f.t.Errorf("the state is %q; want %q", got, state)
+		f.T.Errorf("the state is %q; want %q", got, state)
 	}
 	if !slices.Contains(f.app.Finalizers, "espalier.dev/"+f.name) {
-		f.t.Errorf("the finalizers are %q; want ours", f.app.Finalizers)
+		f.T.Errorf("the finalizers are %q; want ours", f.app.Finalizers)
 	}
 }
 
@@ -69,7 +68,7 @@ func TestFault43WipedMarksComeBack(t *testing.T) {
 	t.Parallel()
 	for name, wipe := range map[string]func(*fixture){
 		"replaced":                        (*fixture).wipe,
-		"replaced, and the event is lost": func(f *fixture) { f.proxy.LoseEvents(f.wipe, "apps") },
+		"replaced, and the event is lost": func(f *fixture) { f.Proxy.LoseEvents(f.wipe, "apps") },
 		"given the state of another primary": func(f *fixture) {
 			f.setState(`{"primary":"elsewhere/b","dependents":{"Migration":{"started":"0","completed":"0","runs":7}}}`)
 		},
@@ -78,7 +77,7 @@ func TestFault43WipedMarksComeBack(t *testing.T) {
 			f := newFixture(t)
 			f.converge(f.migrated())
 			state, assertKept := f.state(), f.keep(f.claim("a-data"))
-			f.proxy.Reset()
+			f.Proxy.Reset()
 			f.AwaitPass(func() { wipe(f) })
 			f.Settle()
 			f.assertOutside("migrate", "migrate 1")
@@ -112,18 +111,18 @@ func TestFault43WipeDuringATaskRepeatsNothing(t *testing.T) {
 	f.Settle()
 	f.assertOutside("migrate", "migrate 1", "migrate 2")
 	assertKept("after the wipe")
-	f.assertMarks(`{"primary":"` + f.namespace + `/a","dependents":{"Migration":{"started":"2","completed":"2","runs":2}}}`)
+	f.assertMarks(`{"primary":"` + f.Namespace + `/a","dependents":{"Migration":{"started":"2","completed":"2","runs":2}}}`)
 }
 
 func TestFault43WipedMarksComeBackWithoutAManager(t *testing.T) {
 	f := newFixture(t)
-	r, err := f.buildStruct(f.migrated()).ForClient(f.c.Client)
-	f.must(err)
+	r, err := f.buildStruct(f.migrated()).ForClient(f.Client)
+	f.Must(err)
 	pass := func(ctx context.Context) error {
 		_, err := r.Reconcile(ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(f.app)})
-		return errors.Join(err, f.isReady(ctx), f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.claim("a-data")), f.claim("a-data")))
+		return errors.Join(err, f.isReady(ctx), f.Client.Get(ctx, client.ObjectKeyFromObject(f.claim("a-data")), f.claim("a-data")))
 	}
-	f.create(f.app)
+	f.Create(f.app)
 	f.await("the App is Ready", pass)
 	state, assertKept := f.state(), f.keep(f.claim("a-data"))
 	f.wipe()
@@ -142,7 +141,7 @@ func TestFault43DeliberateResetIsRespected(t *testing.T) {
 }
 
 var stateResets = map[string]func(*fixture){
-	"the entry is edited out": func(f *fixture) { f.setState(`{"primary":"` + f.namespace + `/a","dependents":{}}`) },
+	"the entry is edited out": func(f *fixture) { f.setState(`{"primary":"` + f.Namespace + `/a","dependents":{}}`) },
 	"a damaged state is removed": func(f *fixture) {
 		f.setState(`{"primary":`)
 		f.awaitUnready("Migration")
@@ -151,7 +150,7 @@ var stateResets = map[string]func(*fixture){
 }
 
 func assertResetRespected(f *fixture, reset func(*fixture), options ...workflow.Option) {
-	f.t.Helper()
+	f.T.Helper()
 	f.install(f.build(dependents{"Migration": new(f.migration())}, options...))
 	f.AwaitPass(func() { reset(f) })
 	f.awaitReady()
@@ -165,7 +164,7 @@ func TestFault44WipeWhileBlockedLeaksNothing(t *testing.T) {
 		"both marks": func(f *fixture) { f.AwaitPass(f.wipe) },
 		"the finalizer, while no operator runs": func(f *fixture) {
 			f.Stop()
-			f.must(f.patch(f.app, `{"metadata":{"finalizers":null}}`))
+			f.Must(f.Patch(f.app, `{"metadata":{"finalizers":null}}`))
 			f.AwaitPass(f.Start)
 		},
 	} {
@@ -181,10 +180,10 @@ func TestFault44WipeWhileBlockedLeaksNothing(t *testing.T) {
 			wipe(f)
 			f.Settle()
 
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.await("the App is gone", f.isGone)
 			f.assertOutside("delete", "delete a/east")
-			if claim := f.claim("a-data"); !apierrors.IsNotFound(f.c.Client.Get(t.Context(), client.ObjectKeyFromObject(claim), claim)) {
+			if claim := f.claim("a-data"); !apierrors.IsNotFound(f.Client.Get(t.Context(), client.ObjectKeyFromObject(claim), claim)) {
 				t.Error("the claim is leaked")
 			}
 		})

@@ -52,7 +52,7 @@ func TestFault44StatusCopyFindsABlockedExternal(t *testing.T) {
 	f.wipe()
 	f.AwaitPass(f.Start)
 	f.Settle()
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.await("the App is gone", f.isGone)
 	f.assertOutside("delete", "delete a/east")
 }
@@ -126,12 +126,12 @@ func TestFault44FinalizerComesBackForAKindOfOnesOwn(t *testing.T) {
 			b.Add("Check", &check)
 			b.Add("Lease", l).DependsOn(&check)
 			w, err := b.Build()
-			f.must(err)
+			f.Must(err)
 			f.install(w)
 			trouble(f, l)
 			f.awaitUnready()
 			f.wipe()
-			f.soon("the finalizer is back", func(context.Context) error {
+			f.await("the finalizer is back", func(context.Context) error {
 				if len(read(f, f.app).Finalizers) == 0 {
 					return errors.New("the App has none")
 				}

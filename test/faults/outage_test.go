@@ -36,23 +36,23 @@ func numbered(prefix string) dependent.Set[*App, *corev1.ConfigMap] {
 
 // deadWebhook makes every write of a ConfigMap in the namespace time out after a second.
 func (f *fixture) deadWebhook() (remove func()) {
-	f.t.Helper()
+	f.T.Helper()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	f.must(err)
-	hook := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Webhooks: []admissionv1.ValidatingWebhook{{
+	f.Must(err)
+	hook := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}, Webhooks: []admissionv1.ValidatingWebhook{{
 		Name: "dead.example.com", ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + silent.Addr().String())},
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.OperationAll},
 			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
 		}},
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: f.namespace}},
+		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: f.Namespace}},
 		SideEffects:       new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"}, TimeoutSeconds: new(int32(1)),
 	}}}
-	f.create(hook)
-	remove = func() { f.check(client.IgnoreNotFound(f.c.Client.Delete(context.Background(), hook))) }
-	f.t.Cleanup(func() { remove(); silent.Close() })
+	f.Create(hook)
+	remove = func() { f.check(client.IgnoreNotFound(f.Client.Delete(context.Background(), hook))) }
+	f.T.Cleanup(func() { remove(); silent.Close() })
 	f.await("the webhook is in force", func(ctx context.Context) error {
-		if f.c.Client.Create(ctx, f.configMap("probe"), client.DryRunAll) == nil {
+		if f.Client.Create(ctx, f.configMap("probe"), client.DryRunAll) == nil {
 			return errors.New("it is not called")
 		}
 		return nil
@@ -87,11 +87,11 @@ func TestFault81SetStopsAtADeadWebhook(t *testing.T) {
 			f.app.Spec.Replicas, f.backoff = 12, schedule.Backoff{First: time.Hour}
 			f.converge(g)
 			remove := f.deadWebhook()
-			f.proxy.Reset()
+			f.Proxy.Reset()
 
 			f.editSpec(change)
 			ready := f.awaitUnready("Items: ", "dead.example.com")
-			requests := f.proxy.Requests()
+			requests := f.Proxy.Requests()
 			if sent := requests[:slices.IndexFunc(requests, isStatusWrite)].Where(isConfigMapWrite); len(sent) != 3 {
 				t.Errorf("status waited for %d timeouts; want 3", len(sent))
 			}
@@ -100,7 +100,7 @@ func TestFault81SetStopsAtADeadWebhook(t *testing.T) {
 			}
 
 			remove()
-			f.await("the webhook has gone", func(ctx context.Context) error { return f.c.Client.Create(ctx, f.configMap("probe"), client.DryRunAll) })
+			f.await("the webhook has gone", func(ctx context.Context) error { return f.Client.Create(ctx, f.configMap("probe"), client.DryRunAll) })
 			f.setValue("block", "")
 			f.awaitReady()
 		})
@@ -109,7 +109,7 @@ func TestFault81SetStopsAtADeadWebhook(t *testing.T) {
 
 func TestFault81ObjectsThatAlwaysTimeOutStarveNoOthers(t *testing.T) {
 	f := newFixture(t)
-	f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if isConfigMapWrite(r) && r.Name < "item-00008" {
 			return apierrors.NewInternalError(errors.New("failed calling webhook: context deadline exceeded"))
 		}
@@ -117,16 +117,16 @@ func TestFault81ObjectsThatAlwaysTimeOutStarveNoOthers(t *testing.T) {
 	})
 	f.app.Spec.Replicas = 20
 	f.run(f.build(dependents{"Items": new(numbered("item"))}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.await("the others are created", func(context.Context) error {
-		if created := f.proxy.Requests().Where(isConfigMapWrite).Where(isCreation); len(created) != 12 {
+		if created := f.Proxy.Requests().Where(isConfigMapWrite).Where(isCreation); len(created) != 12 {
 			return fmt.Errorf("%d are", len(created))
 		}
 		return nil
 	})
 	f.awaitUnready("item-00000", "failed calling webhook")
 	f.AwaitPass(func() {})
-	if written := f.proxy.Requests().Where(isStatusWrite); len(written) != 1 {
+	if written := f.Proxy.Requests().Where(isStatusWrite); len(written) != 1 {
 		t.Errorf("the same trouble was written to the status %d times", len(written))
 	}
 }

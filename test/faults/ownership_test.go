@@ -35,8 +35,8 @@ func inEachMode(t *testing.T, test func(*testing.T, *fixture)) {
 
 // controlledBy makes a ServiceAccount to stand for another controller's primary.
 func (f *fixture) controlledBy(name string) []metav1.OwnerReference {
-	owner := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}
-	f.create(owner)
+	owner := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: name}}
+	f.Create(owner)
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("ServiceAccount"))}
 }
 
@@ -44,12 +44,12 @@ func TestFault12UsersObjectIsUntouched(t *testing.T) {
 	inEachMode(t, func(t *testing.T, f *fixture) {
 		extra, role := f.configMap("a-extra"), f.role()
 		extra.OwnerReferences, role.Labels = f.controlledBy("theirs"), map[string]string{"team": "theirs"}
-		f.create(extra)
-		f.create(role)
+		f.Create(extra)
+		f.Create(role)
 		assertUntouched := f.guard(extra, role)
 
 		f.start(f.shop())
-		f.create(f.app)
+		f.Create(f.app)
 		f.awaitUnready("Extra: ", "controlled by ServiceAccount theirs", "Role: ", role.Name, "not ours")
 		if f.mode != stripped { // only managedFields say who wrote it
 			f.awaitUnready("written by other")
@@ -58,7 +58,7 @@ func TestFault12UsersObjectIsUntouched(t *testing.T) {
 		f.editSpec(secondSpec)
 		f.awaitUnready("Role: ", "not ours")
 		assertUntouched("after one was switched off")
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.await("the App is gone", f.isGone)
 		assertUntouched("after the App's deletion")
 	})
@@ -68,17 +68,17 @@ func TestFault12UsersObjectWinsTheRaceToBeCreated(t *testing.T) {
 	inEachMode(t, func(t *testing.T, f *fixture) {
 		theirs := f.secret("a-password")
 		created := f.once(func(r proxy.Request) bool { return r.Verb == "apply" && r.Name == "a-password" }, func(func() int) {
-			f.check(f.c.Client.Create(t.Context(), theirs))
+			f.check(f.Client.Create(t.Context(), theirs))
 		})
 		f.start(f.shop())
-		f.create(f.app)
+		f.Create(f.app)
 		f.await("an apply", created)
 		f.awaitUnready("Password: ", "a-password", "not ours")
 		if now := read(f, f.secret("a-password")); now.ResourceVersion != theirs.ResourceVersion {
 			t.Errorf("the user's Secret has been changed: %+v", now.ObjectMeta)
 		}
 
-		f.delete(theirs)
+		f.Delete(theirs)
 		f.awaitWhole()
 	})
 }
@@ -87,7 +87,7 @@ func TestFault12UsersObjectWinsTheRaceToBeCreated(t *testing.T) {
 func TestFault13NamesakesOfDifferentKindsKeepApart(t *testing.T) {
 	f := newFixture(t)
 	type site = *unstructured.Unstructured
-	siteRole := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-site"}}
+	siteRole := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-site"}}
 	wanted := func(name string) func(*dependent.Scope, site) (*corev1.ConfigMap, error) {
 		return func(*dependent.Scope, site) (*corev1.ConfigMap, error) { return f.configMap(name), nil }
 	}
@@ -98,17 +98,17 @@ func TestFault13NamesakesOfDifferentKindsKeepApart(t *testing.T) {
 		Config: dependent.Object[site, *corev1.ConfigMap]{Desired: wanted("a-site")},
 		Extra:  dependent.Object[site, *corev1.ConfigMap]{Desired: wanted("a-blue")}, // which is the App's
 		Role: dependent.Object[site, *rbacv1.ClusterRole]{Desired: func(*dependent.Scope, site) (*rbacv1.ClusterRole, error) {
-			return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-site"}}, nil
+			return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-site"}}, nil
 		}},
 	}, workflow.PrimaryKind(siteKind))
-	f.must(err)
-	harness.Start(t, f.c, harness.Config{Namespaces: f.namespaces, Setup: func(mgr manager.Manager) error { return sites.SetupWithManager(mgr) }})
+	f.Must(err)
+	harness.Start(t, f.Cluster, harness.Config{Namespaces: f.namespaces, Setup: func(mgr manager.Manager) error { return sites.SetupWithManager(mgr) }})
 	createSite := func() site {
 		s := &unstructured.Unstructured{}
 		s.SetGroupVersionKind(siteKind)
-		s.SetNamespace(f.namespace)
+		s.SetNamespace(f.Namespace)
 		s.SetName("a")
-		f.create(s)
+		f.Create(s)
 		f.await("the Site says whose the ConfigMap is", func(context.Context) error {
 			if status := fmt.Sprint(read(f, s).Object["status"]); !containsAll(status, "a-blue", "controlled by App a") {
 				return fmt.Errorf("its status is %s", status)
@@ -121,8 +121,8 @@ func TestFault13NamesakesOfDifferentKindsKeepApart(t *testing.T) {
 	f.converge(f.shop())
 	assertAppsUntouched := f.guard(f.configMap("a-blue"), f.configMap("a-extra"), f.role())
 	first := createSite()
-	f.delete(first)
-	harness.AwaitGone(t, f.c, first, f.configMap("a-site"), siteRole)
+	f.Delete(first)
+	f.AwaitGone(first, f.configMap("a-site"), siteRole)
 	assertAppsUntouched("after the Site came and went")
 
 	createSite()
@@ -130,35 +130,35 @@ func TestFault13NamesakesOfDifferentKindsKeepApart(t *testing.T) {
 	f.Restart()
 	f.editSpec(secondSpec)
 	f.awaitReady()
-	f.delete(f.app)
-	harness.AwaitGone(t, f.c, f.app, f.role())
+	f.Delete(f.app)
+	f.AwaitGone(f.app, f.role())
 	assertSitesUntouched("after the App changed and went")
 }
 
 func TestFault14CopiesOfOurMarksAreNeverPruned(t *testing.T) {
 	inEachMode(t, func(t *testing.T, f *fixture) {
-		mirror := f.c.Namespace(t)
+		mirror := f.Cluster.Namespace(t)
 		f.namespaces = append(f.namespaces, mirror)
 		f.converge(f.shop())
 		marksOf := func(obj client.Object, namespace, name string) metav1.ObjectMeta {
 			read(f, obj)
 			return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: obj.GetLabels(), Annotations: obj.GetAnnotations()}
 		}
-		controlled := &corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-blue"), f.namespace, "controlled")}
+		controlled := &corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-blue"), f.Namespace, "controlled")}
 		controlled.OwnerReferences = f.controlledBy("theirs")
 		// The hardest copy: under the very name that the marks were written for.
-		successor := &corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-extra"), f.namespace, "a-extra")}
+		successor := &corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-extra"), f.Namespace, "a-extra")}
 		copies := []client.Object{
 			controlled, successor,
-			&corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-extra"), f.namespace, "ownerless")},
+			&corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-extra"), f.Namespace, "ownerless")},
 			&corev1.ConfigMap{ObjectMeta: marksOf(f.configMap("a-blue"), mirror, "a-blue")},
-			&corev1.Secret{ObjectMeta: marksOf(f.configMap("a-blue"), f.namespace, "a-blue")},
+			&corev1.Secret{ObjectMeta: marksOf(f.configMap("a-blue"), f.Namespace, "a-blue")},
 			&rbacv1.ClusterRole{ObjectMeta: marksOf(f.role(), "", f.role().Name+"-copy")},
 		}
 		f.editSpec(func(spec *workload.AppSpec) { spec.Values["extra"] = "" })
 		f.awaitWhole()
 		for _, obj := range copies {
-			f.create(obj)
+			f.Create(obj)
 		}
 		assertUntouched := f.guard(copies...)
 
@@ -168,8 +168,8 @@ func TestFault14CopiesOfOurMarksAreNeverPruned(t *testing.T) {
 		f.Restart()
 		f.Settle()
 		assertUntouched("after a restart")
-		f.delete(f.app)
-		harness.AwaitGone(t, f.c, f.app, f.role(), f.configMap("a-green"))
+		f.Delete(f.app)
+		f.AwaitGone(f.app, f.role(), f.configMap("a-green"))
 		assertUntouched("after the App's deletion")
 	})
 }
@@ -186,15 +186,15 @@ func TestFault14ReplicaSetOfOurDeploymentIsNeverPruned(t *testing.T) {
 		t.Fatalf("want one ReplicaSet with a copy of our record, got %+v", sets)
 	}
 	f.AwaitPass(func() { f.poke(f.app.Name) })
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.await("the App is gone", f.isGone)
 	f.assertNone("writes to a ReplicaSet", func(r proxy.Request) bool { return r.IsWrite() && r.Resource == "replicasets" })
 }
 
 func (f *fixture) replicaSets() []appsv1.ReplicaSet {
-	f.t.Helper()
+	f.T.Helper()
 	var sets appsv1.ReplicaSetList
-	f.must(f.c.Client.List(f.t.Context(), &sets, client.InNamespace(f.namespace)))
+	f.Must(f.Client.List(f.T.Context(), &sets, client.InNamespace(f.Namespace)))
 	return sets.Items
 }
 
@@ -203,14 +203,14 @@ func TestFault17OtherScopesAreWatchedAndRemoved(t *testing.T) {
 		remote := func() *corev1.ConfigMap {
 			return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespaces[1], Name: "remote"}}
 		}
-		f.namespaces = append(f.namespaces, f.c.Namespace(t))
+		f.namespaces = append(f.namespaces, f.Cluster.Namespace(t))
 		f.converge(&struct {
 			Role   workload.Object[*rbacv1.ClusterRole]
 			Remote workload.Object[*corev1.ConfigMap]
 		}{f.shop().Role, workload.Object[*corev1.ConfigMap]{Desired: func(*dependent.Scope, *App) (*corev1.ConfigMap, error) {
 			return remote(), nil
 		}}})
-		if first := f.proxy.Requests().Writes()[0]; first.Resource != "apps" || len(f.app.Finalizers) != 1 {
+		if first := f.Proxy.Requests().Writes()[0]; first.Resource != "apps" || len(f.app.Finalizers) != 1 {
 			t.Errorf("the first write was %v and the finalizers are %v; want ours added first", first, f.app.Finalizers)
 		}
 
@@ -218,31 +218,31 @@ func TestFault17OtherScopesAreWatchedAndRemoved(t *testing.T) {
 			if owners := read(f, obj).GetOwnerReferences(); len(owners) > 0 {
 				t.Errorf("%s has owners: %v", obj.GetName(), owners)
 			}
-			f.delete(obj)
+			f.Delete(obj)
 			f.await(obj.GetName()+" is back", func(ctx context.Context) error {
-				return f.c.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj)
+				return f.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj)
 			})
 		}
 
 		// The App must outlast an object that is slow to go, and a new operator must finish.
-		f.must(f.patch(remote(), `{"metadata":{"finalizers":["example.com/slow"]}}`))
+		f.Must(f.Patch(remote(), `{"metadata":{"finalizers":["example.com/slow"]}}`))
 		f.Stop()
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.Start()
 		f.awaitUnready("Remote: ", "example.com/slow")
-		f.must(f.patch(remote(), `{"metadata":{"finalizers":null}}`))
-		harness.AwaitGone(t, f.c, f.app, f.role(), remote())
+		f.Must(f.Patch(remote(), `{"metadata":{"finalizers":null}}`))
+		f.AwaitGone(f.app, f.role(), remote())
 	})
 }
 
 // An operator that is installed once for each namespace sees the others' cluster-scoped objects.
 func TestFault17OtherInstallationsObjectsAreIgnored(t *testing.T) {
 	f := newFixture(t)
-	other := fixtureOn(t, f.c)
+	other := fixtureOn(t, f.Cluster)
 	other.name = f.name
 	f.converge(f.shop())
 	assertUntouched := f.guard(f.role())
-	f.proxy.Reset()
+	f.Proxy.Reset()
 
 	other.start(other.shop())
 	other.liveWholeLife()

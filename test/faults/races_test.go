@@ -19,7 +19,6 @@ import (
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster/proxy"
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -29,10 +28,10 @@ type single struct {
 }
 
 func (f *fixture) awaitVersion(name, want string) {
-	f.t.Helper()
+	f.T.Helper()
 	f.await(name+" holds version "+want, func(ctx context.Context) error {
 		config := f.configMap(name)
-		err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(config), config)
+		err := f.Client.Get(ctx, client.ObjectKeyFromObject(config), config)
 		if err == nil && config.Data["version"] != want {
 			return fmt.Errorf("it holds %v", config.Data)
 		}
@@ -42,11 +41,11 @@ func (f *fixture) awaitVersion(name, want string) {
 
 // inBackground runs work until the test ends, or until stop.
 func (f *fixture) inBackground(work func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(f.t.Context())
+	ctx, cancel := context.WithCancel(f.T.Context())
 	var running sync.WaitGroup
 	running.Go(func() { work(ctx) })
 	stop = func() { cancel(); running.Wait() }
-	f.t.Cleanup(stop)
+	f.T.Cleanup(stop)
 	return stop
 }
 
@@ -57,7 +56,7 @@ func TestFault01LaggingWatchRepeatsNoWrite(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			f.proxy.LagWatches(2*time.Second, resources...)
+			f.Proxy.LagWatches(2*time.Second, resources...)
 			f.start(f.shop())
 			// Passes that no memo shields, while the cache is behind.
 			app := f.app.Name
@@ -69,7 +68,7 @@ func TestFault01LaggingWatchRepeatsNoWrite(t *testing.T) {
 			f.Settle()
 
 			writes := map[string]int{}
-			for _, r := range f.proxy.Requests().Writes() {
+			for _, r := range f.Proxy.Requests().Writes() {
 				if r.Resource != "apps" || r.Subresource != "" {
 					writes[r.Verb+" "+r.Name]++
 				}
@@ -80,7 +79,7 @@ func TestFault01LaggingWatchRepeatsNoWrite(t *testing.T) {
 				"delete a-password": 1, "delete a-blue": 1, "delete a-green": 1, "delete a-extra": 1, "delete " + role: 1,
 				"update a": 2, // its status, once for each generation
 			}, writes); diff != "" {
-				t.Errorf("writes (-want +got):\n%s\n%v", diff, f.proxy.Requests().Writes())
+				t.Errorf("writes (-want +got):\n%s\n%v", diff, f.Proxy.Requests().Writes())
 			}
 			if diff := cmp.Diff([]string{"migrate 1", "migrate 2"}, f.outsideWrites("migrate")); diff != "" {
 				t.Errorf("migrations (-want +got):\n%s", diff)
@@ -97,19 +96,19 @@ func TestFault01LaggingWatchRepeatsNoWrite(t *testing.T) {
 func TestFault01ConflictWithUnseenEditIsNoError(t *testing.T) {
 	f := newFixture(t)
 	f.converge(f.shop())
-	defer f.proxy.HoldWatches("configmaps")()
-	release := f.proxy.HoldWatches("apps")
-	f.must(f.patch(f.configMap("a-blue"), `{"metadata":{"labels":{"seen":"no"}}}`))
+	defer f.Proxy.HoldWatches("configmaps")()
+	release := f.Proxy.HoldWatches("apps")
+	f.Must(f.Patch(f.configMap("a-blue"), `{"metadata":{"labels":{"seen":"no"}}}`))
 	f.editSpec(secondSpec)
 	// The operator is to learn of the new spec, and not of the edit after it.
 	edited := f.once(func(r proxy.Request) bool { return r.IsWrite() && r.Resource == "apps" }, func(func() int) {
-		f.check(f.patch(&App{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "a"}}, `{"metadata":{"labels":{"seen":"no"}}}`))
+		f.check(f.Patch(&App{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "a"}}, `{"metadata":{"labels":{"seen":"no"}}}`))
 	})
 	release()
 	f.await("a write to the App", edited)
 	f.awaitWhole()
 
-	conflicts := f.proxy.Requests().Where(func(r proxy.Request) bool { return r.Code == http.StatusConflict })
+	conflicts := f.Proxy.Requests().Where(func(r proxy.Request) bool { return r.Code == http.StatusConflict })
 	if len(conflicts.For("apps")) == 0 || len(conflicts.For("configmaps")) == 0 {
 		t.Errorf("want a conflict for the App and one for the old ConfigMap, got:\n%v", conflicts)
 	}
@@ -127,16 +126,16 @@ func TestFault02ChangeAroundStatusWriteGetsItsPass(t *testing.T) {
 			await  func(*fixture)
 		}{
 			"spec edited": {
-				func(f *fixture, a *App) error { return f.patch(a, `{"spec":{"version":"2"}}`) },
+				func(f *fixture, a *App) error { return f.Patch(a, `{"spec":{"version":"2"}}`) },
 				(*fixture).awaitWhole,
 			},
 			"primary deleted": {
-				func(f *fixture, a *App) error { return f.c.Client.Delete(f.t.Context(), a) },
+				func(f *fixture, a *App) error { return f.Client.Delete(f.T.Context(), a) },
 				(*fixture).awaitNothingLeft,
 			},
 			"primary paused": { // which leaves the generation as it is
 				func(f *fixture, a *App) error {
-					return f.patch(a, `{"metadata":{"annotations":{"espalier.dev/paused":"true"}}}`)
+					return f.Patch(a, `{"metadata":{"annotations":{"espalier.dev/paused":"true"}}}`)
 				},
 				func(f *fixture) {
 					f.await("status says Paused", func(ctx context.Context) error {
@@ -158,7 +157,7 @@ func TestFault02ChangeAroundStatusWriteGetsItsPass(t *testing.T) {
 					f.check(test.change(f, app))
 				})
 				f.start(f.shop())
-				f.create(f.app)
+				f.Create(f.app)
 				f.await("a status write", changed)
 				test.await(f)
 				f.assertNoErrorLogged()
@@ -169,8 +168,8 @@ func TestFault02ChangeAroundStatusWriteGetsItsPass(t *testing.T) {
 
 func TestFault03EditAroundApplyIsRepaired(t *testing.T) {
 	t.Parallel()
-	edit := func(f *fixture, c *corev1.ConfigMap) error { return f.patch(c, `{"data":{"version":"theirs"}}`) }
-	remove := func(f *fixture, c *corev1.ConfigMap) error { return f.c.Client.Delete(f.t.Context(), c) }
+	edit := func(f *fixture, c *corev1.ConfigMap) error { return f.Patch(c, `{"data":{"version":"theirs"}}`) }
+	remove := func(f *fixture, c *corev1.ConfigMap) error { return f.Client.Delete(f.T.Context(), c) }
 	for name, test := range map[string]struct {
 		creating, before bool
 		meddle           func(*fixture, *corev1.ConfigMap) error
@@ -194,7 +193,7 @@ func TestFault03EditAroundApplyIsRepaired(t *testing.T) {
 				release := func() {}
 				meddled := f.once(func(r proxy.Request) bool { return r.Verb == "apply" }, func(forward func() int) {
 					if order == "response first" {
-						release = f.proxy.HoldWatches("configmaps")
+						release = f.Proxy.HoldWatches("configmaps")
 					}
 					if !test.before {
 						forward()
@@ -206,7 +205,7 @@ func TestFault03EditAroundApplyIsRepaired(t *testing.T) {
 					}
 				})
 				if test.creating {
-					f.create(f.app)
+					f.Create(f.app)
 				} else {
 					f.editSpec(secondSpec)
 				}
@@ -224,10 +223,10 @@ func TestFault03EditAroundApplyIsRepaired(t *testing.T) {
 // cacheCatchesUp returns when the operator's cache has had every ConfigMap event so far.
 func (f *fixture) cacheCatchesUp() error {
 	marker := f.configMap("marker")
-	if err := f.c.Client.Create(f.t.Context(), marker); err != nil {
+	if err := f.Client.Create(f.T.Context(), marker); err != nil {
 		return err
 	}
-	return wait.PollUntilContextCancel(f.t.Context(), 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(f.T.Context(), 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		return (*f.cache.Load()).Get(ctx, client.ObjectKeyFromObject(marker), marker) == nil, nil
 	})
 }
@@ -235,9 +234,9 @@ func (f *fixture) cacheCatchesUp() error {
 func TestFault04ChangesMissedByTheWatchAreRepaired(t *testing.T) {
 	t.Parallel()
 	deleteAndEdit := func(f *fixture) {
-		f.delete(f.configMap("a-extra"))
-		f.must(f.patch(f.configMap("a-blue"), `{"data":{"version":"theirs"}}`))
-		f.must(f.patch(f.role(), `{"rules":null}`))
+		f.Delete(f.configMap("a-extra"))
+		f.Must(f.Patch(f.configMap("a-blue"), `{"data":{"version":"theirs"}}`))
+		f.Must(f.Patch(f.role(), `{"rules":null}`))
 	}
 	for name, test := range map[string]struct {
 		mode   cacheMode
@@ -251,7 +250,7 @@ func TestFault04ChangesMissedByTheWatchAreRepaired(t *testing.T) {
 			f := newFixture(t)
 			f.mode = test.mode
 			f.converge(f.shop())
-			if f.proxy.LoseEvents(func() { test.missed(f) }) == 0 {
+			if f.Proxy.LoseEvents(func() { test.missed(f) }) == 0 {
 				t.Fatal("no watch was open")
 			}
 			f.awaitWhole()
@@ -263,10 +262,10 @@ func TestFault04ChangesMissedByTheWatchAreRepaired(t *testing.T) {
 		f := newFixture(t)
 		f.app.Spec.Values["extra"] = ""
 		f.converge(f.shop())
-		f.proxy.LoseEvents(func() {
+		f.Proxy.LoseEvents(func() {
 			f.editSpec(func(spec *workload.AppSpec) { spec.Values["extra"] = "on" })
 			f.awaitWhole()
-			f.delete(f.configMap("a-extra"))
+			f.Delete(f.configMap("a-extra"))
 		}, "configmaps")
 		f.awaitWhole()
 	})
@@ -300,8 +299,8 @@ func TestFault05StrippedLabelIsPutBack(t *testing.T) {
 			if test.stopped {
 				f.Stop()
 			}
-			f.proxy.Reset()
-			f.must(f.patch(test.object(f), test.patch))
+			f.Proxy.Reset()
+			f.Must(f.Patch(test.object(f), test.patch))
 			if test.stopped {
 				f.Start()
 			}
@@ -318,7 +317,7 @@ func TestFault05StrippedLabelIsPutBack(t *testing.T) {
 			f.assertNone("a delete", isDelete)
 			f.assertNoErrorLogged()
 			f.assertStaysSilent()
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.awaitNothingLeft()
 		})
 	}
@@ -328,7 +327,7 @@ func TestFault06RecreatedPrimaryStartsAfresh(t *testing.T) {
 	t.Parallel()
 	for name, around := range map[string]func(*fixture, func()){
 		"the deletion is seen": func(_ *fixture, replace func()) { replace() },
-		"the deletion is lost": func(f *fixture, replace func()) { f.proxy.LoseEvents(replace, "apps") },
+		"the deletion is lost": func(f *fixture, replace func()) { f.Proxy.LoseEvents(replace, "apps") },
 		"the operator is down": func(f *fixture, replace func()) { f.Stop(); replace(); f.Start() },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -349,16 +348,16 @@ func TestFault06RecreatedPrimaryStartsAfresh(t *testing.T) {
 				},
 			}})
 			second := f.app.DeepCopy()
-			f.create(f.app)
+			f.Create(f.app)
 			f.awaitUnready("not for the first")
 			leftover, password := f.configMap("a-config"), read(f, f.secret("a-password"))
-			f.must(f.patch(leftover, `{"metadata":{"finalizers":["example.com/slow"]}}`))
+			f.Must(f.Patch(leftover, `{"metadata":{"finalizers":["example.com/slow"]}}`))
 			f.Settle()
 
 			around(f, func() {
-				f.delete(f.app)
-				harness.AwaitGone(t, f.c, f.app)
-				f.create(second)
+				f.Delete(f.app)
+				f.AwaitGone(f.app)
+				f.Create(second)
 			})
 			f.app = second
 			if ready := f.awaitUnready("Config", "earlier App"); ready.Reason != "Converging" {
@@ -368,7 +367,7 @@ func TestFault06RecreatedPrimaryStartsAfresh(t *testing.T) {
 				t.Error("the leftover was taken over")
 			}
 
-			f.must(f.patch(f.configMap("a-config"), `{"metadata":{"finalizers":null}}`))
+			f.Must(f.Patch(f.configMap("a-config"), `{"metadata":{"finalizers":null}}`))
 			f.awaitReady()
 			for before, after := range map[client.Object]client.Object{leftover: f.configMap("a-config"), password: f.secret("a-password")} {
 				if read(f, after).GetUID() == before.GetUID() || !metav1.IsControlledBy(after, second) {
@@ -397,8 +396,8 @@ func TestCacheWithoutManagedFields(t *testing.T) {
 		f.mode = stripped
 		f.converge(f.shop())
 		f.assertStaysSilent()
-		f.must(f.patch(f.configMap("a-blue"), `{"data":{"version":"theirs"}}`))
-		f.must(f.patch(f.role(), `{"rules":null}`))
+		f.Must(f.Patch(f.configMap("a-blue"), `{"data":{"version":"theirs"}}`))
+		f.Must(f.Patch(f.role(), `{"rules":null}`))
 		f.awaitWhole()
 		f.assertStaysSilent()
 	})
@@ -409,7 +408,7 @@ func TestCacheWithoutManagedFields(t *testing.T) {
 		assertUntouched := f.guard(f.app, f.configMap("a-blue"), f.configMap("a-extra"), f.secret("a-password"), f.role())
 		f.Restart()
 		f.Settle()
-		if writes := f.proxy.Requests().Writes(); len(writes) > 3 {
+		if writes := f.Proxy.Requests().Writes(); len(writes) > 3 {
 			t.Errorf("for three objects that may be updated, it sent:\n%v", writes)
 		}
 		assertUntouched("after a restart")

@@ -40,11 +40,11 @@ func (f *fixture) leaveRoom(bytes int) {
 
 // asReleased reads the names on record as the first release does.
 func (f *fixture) asReleased() (created map[string]int) {
-	f.t.Helper()
+	f.T.Helper()
 	var state struct {
 		Dependents map[string]struct{ Created []string }
 	}
-	f.must(json.Unmarshal([]byte(read(f, f.app).Annotations[f.stateKey()]), &state))
+	f.Must(json.Unmarshal([]byte(read(f, f.app).Annotations[f.stateKey()]), &state))
 	created = map[string]int{}
 	for name, entry := range state.Dependents {
 		created[name] = len(entry.Created)
@@ -56,20 +56,20 @@ func (f *fixture) asReleased() (created map[string]int) {
 func TestFault83LargeCreateOnceSetsAreReadyAndProtected(t *testing.T) {
 	f := newFixture(t)
 	w := f.build(onceSets("a", "b", "c"))
-	direct, err := client.New(f.proxy.Config(), client.Options{Scheme: workload.NewScheme()})
-	f.must(err)
+	direct, err := client.New(f.Proxy.Config(), client.Options{Scheme: workload.NewScheme()})
+	f.Must(err)
 	afterRestart := func() (workflow.Result, proxy.Requests) {
 		t.Helper()
-		f.proxy.Reset()
+		f.Proxy.Reset()
 		r, err := w.ForClient(direct)
-		f.must(err)
+		f.Must(err)
 		result, err := r.Run(t.Context(), read(f, f.app))
-		f.must(err)
-		return result, f.proxy.Requests().Where(proxy.Request.IsWrite)
+		f.Must(err)
+		return result, f.Proxy.Requests().Where(proxy.Request.IsWrite)
 	}
 	f.app.Spec.Replicas = int32(*onceSize)
 	f.leaveRoom(min(256<<10, 3**onceSize*len(longPrefix("a")))) // too little for the names
-	f.create(f.app)
+	f.Create(f.app)
 	if result, _ := afterRestart(); !result.Ready {
 		t.Fatalf("the App is not ready: %s", result.Message())
 	}
@@ -79,7 +79,7 @@ func TestFault83LargeCreateOnceSetsAreReadyAndProtected(t *testing.T) {
 	}
 
 	for _, set := range []string{"a", "b", "c"} {
-		f.delete(f.configMap(longPrefix(set) + "-00007"))
+		f.Delete(f.configMap(longPrefix(set) + "-00007"))
 	}
 	result, writes := afterRestart()
 	if created := writes.Where(isCreation); len(created) > 0 || strings.Count(result.Message(), "it has vanished") != 3 {
@@ -96,10 +96,10 @@ func TestFault83RecordsShareTheRoomThatIsLeft(t *testing.T) {
 		t.Errorf("of records that fit, the first release reads %v; want 8 names in each", got)
 	}
 
-	f.delete(f.configMap(longPrefix("b") + "-00003"))
+	f.Delete(f.configMap(longPrefix("b") + "-00003"))
 	f.setReplicas(60)
 	f.await("the others are created", func(ctx context.Context) error {
-		return f.c.Client.Get(ctx, client.ObjectKey{Namespace: f.namespace, Name: longPrefix("b") + "-00059"}, &corev1.ConfigMap{})
+		return f.Client.Get(ctx, client.ObjectKey{Namespace: f.Namespace, Name: longPrefix("b") + "-00059"}, &corev1.ConfigMap{})
 	})
 	f.awaitUnready("-00003: it has vanished")
 	f.Settle()
@@ -116,10 +116,10 @@ func TestFault83RecordsShareTheRoomThatIsLeft(t *testing.T) {
 	f.setReplicas(30)
 	f.awaitReady()
 	f.Settle()
-	f.proxy.Reset()
+	f.Proxy.Reset()
 	f.setValue("extra", "")
 	f.awaitReady()
-	if edits := f.proxy.Requests().Where(func(r proxy.Request) bool { return r.IsWrite() && r.Resource == "apps" && !isStatusWrite(r) }); len(edits) > 4 {
+	if edits := f.Proxy.Requests().Where(func(r proxy.Request) bool { return r.IsWrite() && r.Resource == "apps" && !isStatusWrite(r) }); len(edits) > 4 {
 		t.Errorf("removing three sets took %d writes of the state; want one for each, and one to end", len(edits))
 	}
 	f.setValue("extra", "on")
@@ -140,7 +140,7 @@ func TestFault83ManyExpiredJobsRunOnceForEachChange(t *testing.T) {
 		}
 		return all, nil
 	}}}))
-	f.create(f.app)
+	f.Create(f.app)
 	awaitExpired(jobs)
 	f.Restart()
 	f.AssertSilent("after a restart")
@@ -153,7 +153,7 @@ func TestFault83NamesThatShareAHashAreToldApart(t *testing.T) {
 	var twins []string
 	for i, seen := 0, map[[4]byte]string{}; twins == nil; i++ {
 		name := fmt.Sprint("twin-", i)
-		sum := sha256.Sum256([]byte(f.namespace + "/" + name))
+		sum := sha256.Sum256([]byte(f.Namespace + "/" + name))
 		if other := seen[[4]byte(sum[:])]; other != "" {
 			twins = []string{other, name}
 		}
@@ -176,6 +176,6 @@ func TestFault83NamesThatShareAHashAreToldApart(t *testing.T) {
 	}
 	f.setVersion("2")
 	f.awaitReady()
-	f.delete(f.configMap(twins[1]))
+	f.Delete(f.configMap(twins[1]))
 	f.awaitUnready(twins[1] + ": it has vanished")
 }

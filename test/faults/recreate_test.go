@@ -52,16 +52,16 @@ func TestFault50UnstableDesiredIsNotRecreatedWithoutEnd(t *testing.T) {
 			f.keepPodsPending()
 			var calls atomic.Int32
 			f.run(f.build(dependents{"Unstable": declare(f, func() int { return int(calls.Add(1)) })}))
-			f.create(f.app)
+			f.Create(f.app)
 			assertFewDeletes := func() {
-				if n := len(f.proxy.Requests().Where(isDelete)); n > 15 {
+				if n := len(f.Proxy.Requests().Where(isDelete)); n > 15 {
 					t.Fatalf("it has been deleted %d times", n)
 				}
 			}
 			f.await("a warning", func(context.Context) error {
 				assertFewDeletes()
 				var events eventsv1.EventList
-				f.must(f.c.Client.List(t.Context(), &events, client.InNamespace(f.namespace), client.MatchingFields{"reason": "Contested"}))
+				f.Must(f.Client.List(t.Context(), &events, client.InNamespace(f.Namespace), client.MatchingFields{"reason": "Contested"}))
 				if len(events.Items) == 0 {
 					f.poke("a") // a ConfigMap has no controller whose writes would start the next pass
 					return errors.New("there is none")
@@ -80,14 +80,14 @@ func TestFault50UnstableDesiredIsNotRecreatedWithoutEnd(t *testing.T) {
 
 func TestFault51ClaimThatAnotherGrewIsNotRecreated(t *testing.T) {
 	inEachMode(t, func(t *testing.T, f *fixture) {
-		f.create(&storagev1.StorageClass{
-			ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true),
+		f.Create(&storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true),
 		})
 		f.install(f.build(dependents{"Data": &workload.Object[*corev1.PersistentVolumeClaim]{
 			Recreate: true, Retain: never,
 			Desired: func(_ *dependent.Scope, a *App) (*corev1.PersistentVolumeClaim, error) {
 				claim := f.claim("a-data")
-				claim.Spec.StorageClassName = new(f.namespace)
+				claim.Spec.StorageClassName = new(f.Namespace)
 				if a.Spec.Version != "1" {
 					claim.Labels = map[string]string{"version": a.Spec.Version}
 				}
@@ -97,8 +97,8 @@ func TestFault51ClaimThatAnotherGrewIsNotRecreated(t *testing.T) {
 		claim := f.claim("a-data")
 		assertKept := f.keep(claim)
 		merge := func(patch string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(patch)) }
-		f.must(f.c.Client.Status().Patch(t.Context(), claim, merge(`{"status":{"phase":"Bound","capacity":{"storage":"3Gi"}}}`)))
-		f.must(f.c.Client.Patch(t.Context(), claim, merge(`{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`), client.FieldOwner("resizer")))
+		f.Must(f.Client.Status().Patch(t.Context(), claim, merge(`{"status":{"phase":"Bound","capacity":{"storage":"3Gi"}}}`)))
+		f.Must(f.Client.Patch(t.Context(), claim, merge(`{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`), client.FieldOwner("resizer")))
 		f.awaitUnready("Data: ")
 
 		f.setVersion("2")
@@ -118,7 +118,7 @@ func TestFault53NewSelectorStrandsNoPods(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			object := metav1.ObjectMeta{Namespace: f.namespace, Name: "a-nodes"}
+			object := metav1.ObjectMeta{Namespace: f.Namespace, Name: "a-nodes"}
 			f.install(f.build(dependents{"Nodes": &workload.Object[*appsv1.StatefulSet]{
 				Recreate: true,
 				Desired: func(_ *dependent.Scope, a *App) (*appsv1.StatefulSet, error) {
@@ -131,7 +131,7 @@ func TestFault53NewSelectorStrandsNoPods(t *testing.T) {
 					}}, nil
 				},
 			}}))
-			assertKept := f.keep(&appsv1.StatefulSet{ObjectMeta: object}, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "a-nodes-0"}})
+			assertKept := f.keep(&appsv1.StatefulSet{ObjectMeta: object}, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "a-nodes-0"}})
 			f.setVersion("2")
 			f.awaitVerdict()
 			assertKept("after the selector changed")
@@ -146,23 +146,23 @@ func TestFault53NewSelectorStrandsNoPods(t *testing.T) {
 
 func TestFault51GrownClaimWithoutManagedFieldsIsNotRecreated(t *testing.T) {
 	f := newFixture(t)
-	f.create(&storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: f.namespace}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true),
+	f.Create(&storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}, Provisioner: "example.com/disks", AllowVolumeExpansion: new(true),
 	})
 	f.install(f.build(dependents{"Data": &workload.Object[*corev1.PersistentVolumeClaim]{
 		Recreate: true, Retain: never,
 		Desired: func(_ *dependent.Scope, a *App) (*corev1.PersistentVolumeClaim, error) {
 			claim := f.claim("a-data")
-			claim.Spec.StorageClassName, claim.Labels = new(f.namespace), map[string]string{"version": a.Spec.Version}
+			claim.Spec.StorageClassName, claim.Labels = new(f.Namespace), map[string]string{"version": a.Spec.Version}
 			return claim, nil
 		},
 	}}))
 	claim := f.claim("a-data")
 	assertKept := f.keep(claim)
-	f.must(f.c.Client.Status().Patch(t.Context(), claim, client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Bound","capacity":{"storage":"3Gi"}}}`))))
-	f.must(f.patch(claim, `{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`))
+	f.Must(f.Client.Status().Patch(t.Context(), claim, client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Bound","capacity":{"storage":"3Gi"}}}`))))
+	f.Must(f.Patch(claim, `{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}`))
 	f.awaitUnready("Data: ")
-	f.must(f.patch(claim, `{"metadata":{"managedFields":[{}]}}`))
+	f.Must(f.Patch(claim, `{"metadata":{"managedFields":[{}]}}`))
 	f.setVersion("2")
 	f.awaitVerdict()
 	assertKept("after a label was changed")

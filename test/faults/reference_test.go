@@ -40,18 +40,18 @@ func TestFault18ReferencedSecretRollsPodsOnce(t *testing.T) {
 		}
 
 		f.start(g)
-		f.create(f.app)
+		f.Create(f.app)
 		if ready := f.awaitUnready("Token: ", "token", "Server: blocked by Token"); ready.Reason != "Converging" {
 			t.Errorf("without the Secret, Ready is %+v; want it to be waiting", ready)
 		}
-		f.create(f.secret("token"))
+		f.Create(f.secret("token"))
 		awaitRollouts(1)
-		f.must(f.patch(f.secret("token"), `{"stringData":{"token":"new"}}`))
+		f.Must(f.Patch(f.secret("token"), `{"stringData":{"token":"new"}}`))
 		awaitRollouts(2)
-		f.AwaitPass(func() { f.must(f.patch(f.secret("token"), `{"metadata":{"labels":{"team":"shop"}}}`)) })
+		f.AwaitPass(func() { f.Must(f.Patch(f.secret("token"), `{"metadata":{"labels":{"team":"shop"}}}`)) })
 		awaitRollouts(2)
 
-		f.delete(f.secret("token"))
+		f.Delete(f.secret("token"))
 		f.awaitUnready("Token: ")
 		f.assertNone("a delete, or a write to the user's Secret", func(r proxy.Request) bool {
 			return isDelete(r) || r.IsWrite() && r.Name == "token"

@@ -53,9 +53,9 @@ func TestFault67OldNameThatIsInTheWayIsNamed(t *testing.T) {
 			f.run(f.build(dependents{c.dependent: declare("a-new")}))
 			if !c.set { // whose surplus goes by itself
 				f.awaitUnready("already allocated")
-				f.assertUnready("Service " + f.namespace + "/a-old")
+				f.assertUnready("Service " + f.Namespace + "/a-old")
 				assertKept("while the new one is refused")
-				f.delete(f.plainService("a-old"))
+				f.Delete(f.plainService("a-old"))
 			}
 			f.awaitReady()
 			read(f, f.plainService("a-new"))
@@ -68,10 +68,10 @@ func TestFault67WebhookRefusesASecondHolderOfAHost(t *testing.T) {
 	f.install(f.build(dependents{"Config": &workload.Object[*corev1.ConfigMap]{Desired: func(_ *dependent.Scope, a *App) (*corev1.ConfigMap, error) {
 		return f.configMap("a-" + a.Spec.Version), nil
 	}}}))
-	f.c.Mutate(t, f.namespace, corev1.Resource("configmaps"), func(*unstructured.Unstructured) error { return errors.New("the host is taken") })
+	f.Cluster.Mutate(t, f.Namespace, corev1.Resource("configmaps"), func(*unstructured.Unstructured) error { return errors.New("the host is taken") })
 	f.setVersion("2")
 	f.awaitUnready("the host is taken")
-	f.assertUnready("ConfigMap " + f.namespace + "/a-1")
+	f.assertUnready("ConfigMap " + f.Namespace + "/a-1")
 }
 
 func TestFault69ServiceStopsBeingHeadless(t *testing.T) {
@@ -102,7 +102,7 @@ func TestFault69ServiceStopsBeingHeadless(t *testing.T) {
 			}}}))
 			f.setVersion("2")
 			if c.want != "" {
-				f.soon("the status is current", func(context.Context) error {
+				f.await("the status is current", func(context.Context) error {
 					if ready := f.condition("Ready"); ready.ObservedGeneration != f.app.Generation {
 						return errors.New("it is not")
 					}
@@ -126,7 +126,7 @@ func TestFault69ServiceThatAnotherMadeHeadlessStays(t *testing.T) {
 	f := newFixture(t)
 	theirs := f.plainService("a-web")
 	theirs.Spec.ClusterIP = corev1.ClusterIPNone
-	f.create(theirs)
+	f.Create(theirs)
 	assertKept := f.keep(theirs)
 	f.install(f.build(dependents{"Web": &workload.Object[*corev1.Service]{Adopt: true, Recreate: true, Desired: func(_ *dependent.Scope, a *App) (*corev1.Service, error) {
 		service := f.plainService("a-web")
@@ -166,12 +166,12 @@ func TestFault70PodsThatLackANewVolumeAreNamed(t *testing.T) {
 	f.setVersion("2")
 	f.await("the new StatefulSet has taken up the pods", func(ctx context.Context) error {
 		nodes := f.nodesWith(2)
-		if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(nodes), nodes); err != nil || nodes.UID == old || nodes.Status.ReadyReplicas < 2 {
+		if err := f.Client.Get(ctx, client.ObjectKeyFromObject(nodes), nodes); err != nil || nodes.UID == old || nodes.Status.ReadyReplicas < 2 {
 			return fmt.Errorf("it has %+v: %w", nodes.Status, err)
 		}
 		return nil
 	})
-	f.soon("the status names them", func(context.Context) error {
+	f.await("the status names them", func(context.Context) error {
 		if ready := f.condition("Ready"); ready.Status != metav1.ConditionFalse || !containsAll(ready.Message, "a-nodes-0, a-nodes-1", "logs") {
 			return fmt.Errorf("Ready is %s: %s", ready.Status, ready.Message)
 		}
@@ -181,9 +181,9 @@ func TestFault70PodsThatLackANewVolumeAreNamed(t *testing.T) {
 	f.assertUnready("a-nodes-0, a-nodes-1")
 	assertKept("after the recreation")
 
-	f.delete(pods[0])
+	f.Delete(pods[0])
 	f.awaitUnready("pods a-nodes-1")
-	f.delete(pods[1])
+	f.Delete(pods[1])
 	f.awaitReady()
 	for _, pod := range pods {
 		if volumes := read(f, &corev1.Pod{ObjectMeta: f.Meta(pod.GetName())}).Spec.Volumes; !strings.Contains(fmt.Sprint(volumes), "logs-"+pod.GetName()) {
@@ -205,7 +205,7 @@ func (f *fixture) changingItsService() dependents {
 }
 
 func (f *fixture) forbidPods() {
-	f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Resource == "pods" {
 			return apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no rule allows it"))
 		}
@@ -219,9 +219,9 @@ func TestFault70PodsThatKeepAnOldSubdomainAreNamed(t *testing.T) {
 	pod := &corev1.Pod{ObjectMeta: f.Meta("a-nodes-0")}
 	assertKept := f.keep(pod)
 	f.setVersion("2")
-	f.soonSays("Converging", "a-nodes-0", "peers-2")
+	f.awaitReason("Converging", "a-nodes-0", "peers-2")
 	assertKept("after the recreation")
-	f.delete(pod)
+	f.Delete(pod)
 	f.awaitReady()
 	if got := read(f, &corev1.Pod{ObjectMeta: f.Meta(pod.Name)}).Spec.Subdomain; got != "peers-2" {
 		t.Errorf("the pod has the subdomain %s", got)
@@ -243,7 +243,7 @@ func TestFault70StatefulSetStaysIfItsPodsCannotBeFollowed(t *testing.T) {
 	f.install(f.build(f.gainingAClaim()))
 	assertKept := f.keep(f.nodesWith(2))
 	f.setVersion("2")
-	f.soon("the status names the pods", func(context.Context) error {
+	f.await("the status names the pods", func(context.Context) error {
 		if ready := f.condition("Ready"); !containsAll(ready.Message, "a-nodes-0, a-nodes-1", "logs", "no rule allows it") {
 			return fmt.Errorf("Ready is %s: %s", ready.Status, ready.Message)
 		}
@@ -263,9 +263,9 @@ var aggregatedRefusals = map[string]error{
 
 // refuseVersionedCreates has the Sites served as by such an API. It calls after, before it answers.
 func (f *fixture) refuseVersionedCreates(refusal error, after func()) {
-	f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Resource != "sites" || r.Verb != "apply" && r.Verb != "create" || !strings.Contains(string(r.Body), `"resourceVersion":"`) ||
-			f.c.Client.Get(f.t.Context(), client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, f.fromYAML(siteKind, "{}")) == nil {
+			f.Client.Get(f.T.Context(), client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, f.fromYAML(siteKind, "{}")) == nil {
 			return nil
 		}
 		after()
@@ -280,11 +280,11 @@ func TestFault80CreateWithoutAResourceVersion(t *testing.T) {
 			f := newFixture(t)
 			f.refuseVersionedCreates(refusal, func() {})
 			w := f.build(dependents{"Site": f.byVersion(siteKind, "spec: {kept: 1, dropped: 1}", "spec: {kept: 1}")})
-			f.create(f.app)
-			c, err := client.New(f.proxy.Config(), client.Options{Scheme: f.c.Client.Scheme()})
-			f.must(err)
+			f.Create(f.app)
+			c, err := client.New(f.Proxy.Config(), client.Options{Scheme: f.Client.Scheme()})
+			f.Must(err)
 			plan, err := w.Plan(t.Context(), c, f.app)
-			if f.must(err); len(plan.Outcomes[0].Changes) != 1 || !strings.Contains(plan.Outcomes[0].Changes[0].Diff, "dropped") || plan.Outcomes[0].Err != nil {
+			if f.Must(err); len(plan.Outcomes[0].Changes) != 1 || !strings.Contains(plan.Outcomes[0].Changes[0].Diff, "dropped") || plan.Outcomes[0].Err != nil {
 				t.Errorf("the plan is %+v", plan.Outcomes[0])
 			}
 
@@ -301,10 +301,10 @@ func TestFault80CreateWithoutAResourceVersion(t *testing.T) {
 func TestFault80NewcomerIsNotWrittenOver(t *testing.T) {
 	f := newFixture(t)
 	f.refuseVersionedCreates(aggregatedRefusals["invalid"], func() {
-		f.check(f.c.Client.Create(t.Context(), f.fromYAML(siteKind, "spec: {theirs: 1}")))
+		f.check(f.Client.Create(t.Context(), f.fromYAML(siteKind, "spec: {theirs: 1}")))
 	})
 	f.run(f.build(dependents{"Site": f.byVersion(siteKind, "spec: {ours: 1}")}))
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitUnready("it exists and is not ours")
 	f.assertSpec(siteKind, "spec: {theirs: 1}")
 }

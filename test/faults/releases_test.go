@@ -60,7 +60,7 @@ func TestFault47NewRetainDoesNotWaitForItsTurn(t *testing.T) {
 		g.Config.Retain = always
 		f.deploy(f.buildStruct(g))
 		f.assertStaysSilent()
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.await("the App is gone", f.isGone)
 		assertKept("after the App's deletion")
 	})
@@ -96,9 +96,9 @@ func TestFault47NewOrderOfRemovalDoesNotWaitForItsTurn(t *testing.T) {
 				if owners := read(f, f.configMap("a-config")).OwnerReferences; len(owners) > 0 {
 					t.Fatal("the ConfigMap still has its owner reference, so the garbage collector would take it")
 				}
-				f.delete(f.app)
+				f.Delete(f.app)
 				f.await("the App is gone", f.isGone)
-				if len(f.proxy.Requests().Where(isDelete).For("configmaps")) == 0 {
+				if len(f.Proxy.Requests().Where(isDelete).For("configmaps")) == 0 {
 					t.Error("the ConfigMap is leaked")
 				}
 			})
@@ -120,7 +120,7 @@ var irreplaceables = map[string]irreplaceable{
 		return new(f.volume("a-" + suffix)), f.claim("a-" + suffix)
 	},
 	"Namespace": func(f *fixture, suffix string) (dependent.Dependent[*App], client.Object) {
-		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-" + suffix}}
+		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-" + suffix}}
 		return &workload.Object[*corev1.Namespace]{
 			Retain:  never,
 			Desired: func(*dependent.Scope, *App) (*corev1.Namespace, error) { return namespace.DeepCopy(), nil },
@@ -169,7 +169,7 @@ func (r rollback) older(options ...workflow.Option) *workflow.Workflow[*App] {
 }
 
 func (f *fixture) awaitNothingLeftBehind() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the App is Ready, with nothing left behind", func(ctx context.Context) error {
 		if left := f.condition("LeftBehind"); left != nil && left.Status == metav1.ConditionTrue {
 			return fmt.Errorf("it has %+v", left)
@@ -212,7 +212,7 @@ func TestFault48RetiredKindIsPruned(t *testing.T) {
 
 func TestFault48LeftBehindGoesWithThePrimary(t *testing.T) {
 	inEachRollback(t, func(t *testing.T, r rollback) {
-		r.delete(r.app)
+		r.Delete(r.app)
 		r.awaitDeleted(r.data)
 	})
 }
@@ -221,7 +221,7 @@ func TestFault49UnknownExternalIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.install(f.build(dependents{"Config": new(versioned("config")), "Bucket": new(f.buckets.External())}))
 	f.deploy(f.build(dependents{"Config": new(versioned("config"))}))
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.await("the App is gone", f.isGone)
 	f.Settle()
 	if !slices.ContainsFunc(f.Logs(), func(line string) bool { return containsAll(line, "Bucket", "a/east") }) {
@@ -249,9 +249,9 @@ func TestFault48RollbackKeepsACreateOnceObjectThatIsNotOnRecord(t *testing.T) {
 				password.Ready = func(*dependent.Scope, *App, *corev1.Secret) error { return dependent.Wait("not in use yet") }
 			}
 			f.run(f.build(dependents{"Known": known, "Password": &password}))
-			f.create(f.app)
+			f.Create(f.app)
 			f.await("the Secret exists", func(ctx context.Context) error {
-				return f.c.Client.Get(ctx, client.ObjectKeyFromObject(f.secret("a-password")), &corev1.Secret{})
+				return f.Client.Get(ctx, client.ObjectKeyFromObject(f.secret("a-password")), &corev1.Secret{})
 			})
 			f.awaitStatus()
 			assertKept := f.keep(f.secret("a-password"))

@@ -25,7 +25,7 @@ import (
 
 // widgetKind is a kind that no other test has.
 func (f *fixture) widgetKind(suffix string) schema.GroupVersionKind {
-	return schema.GroupVersionKind{Group: f.namespace + "-" + suffix + ".example.com", Version: "v1", Kind: "Widget"}
+	return schema.GroupVersionKind{Group: f.Namespace + "-" + suffix + ".example.com", Version: "v1", Kind: "Widget"}
 }
 
 func definition[P client.Object](kind schema.GroupVersionKind) dependent.Object[P, *apiextensionsv1.CustomResourceDefinition] {
@@ -38,12 +38,12 @@ func definition[P client.Object](kind schema.GroupVersionKind) dependent.Object[
 
 // createWidget makes a user's object, as soon as its kind is served.
 func (f *fixture) createWidget(kind schema.GroupVersionKind) client.Object {
-	f.t.Helper()
+	f.T.Helper()
 	widget := &unstructured.Unstructured{}
 	widget.SetGroupVersionKind(kind)
-	widget.SetNamespace(f.namespace)
+	widget.SetNamespace(f.Namespace)
 	widget.SetName("theirs")
-	f.await("a Widget is created", func(ctx context.Context) error { return f.c.Client.Create(ctx, widget) })
+	f.await("a Widget is created", func(ctx context.Context) error { return f.Client.Create(ctx, widget) })
 	return widget
 }
 
@@ -55,7 +55,7 @@ func TestFault52CRDInUseStays(t *testing.T) {
 			f.awaitVerdict()
 		},
 		"primary deleted": func(f *fixture) {
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.await("the App is gone", f.isGone)
 		},
 	} {
@@ -78,7 +78,7 @@ func TestFault52CRDInUseStays(t *testing.T) {
 				if test.used {
 					objects = append(objects, f.createWidget(kind))
 				}
-				f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+				f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 					if test.unlistable && r.Group == kind.Group {
 						return apierrors.NewForbidden(schema.GroupResource{Group: r.Group, Resource: r.Resource}, "", errors.New("not in the role"))
 					}
@@ -102,25 +102,25 @@ func TestFault52CRDOfClusterScopedPrimary(t *testing.T) {
 	for name, used := range map[string]bool{"in use": true, "empty": false} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			kind, ours := f.widgetKind("own"), labels.Set{"test": f.namespace}
+			kind, ours := f.widgetKind("own"), labels.Set{"test": f.Namespace}
 			b := workflow.New[*unstructured.Unstructured](f.name, workflow.PrimaryKind(regionKind), workflow.Selector(ours.AsSelector()))
 			b.Add("Widgets", new(definition[*unstructured.Unstructured](kind)))
 			w, err := b.Build()
-			f.must(err)
-			f.Operator = harness.Run(t, f.c, f.namespace, w)
+			f.Must(err)
+			f.Operator = harness.Run(t, f.Cluster, f.Namespace, w)
 			region := w.NewPrimary()
-			region.SetName(f.namespace)
+			region.SetName(f.Namespace)
 			region.SetLabels(ours)
-			f.create(region)
+			f.Create(region)
 
 			crd, widget := workload.CRD(kind), f.createWidget(kind)
 			assertKept := f.keep(crd, widget)
 			if !used {
-				f.delete(widget)
+				f.Delete(widget)
 			}
 			f.Settle()
-			f.delete(region)
-			harness.AwaitGone(t, f.c, region)
+			f.Delete(region)
+			f.AwaitGone(region)
 			if used {
 				assertKept("after the primary's deletion")
 			} else {
@@ -168,7 +168,7 @@ func TestFault54SurplusGoesLeavesFirst(t *testing.T) {
 				b.Add("Nodes", &nodes).DependsOn(&logins, &check)
 			}
 			w, err := b.Build()
-			f.must(err)
+			f.Must(err)
 			f.app.Spec.Replicas = 2
 			f.install(w)
 			node, login := f.configMap("a-1"), f.secret("login-1")
@@ -183,9 +183,9 @@ func TestFault54SurplusGoesLeavesFirst(t *testing.T) {
 
 			drained.Store(true)
 			f.setValue("blocked", "")
-			harness.AwaitGone(t, f.c, node, login)
+			f.AwaitGone(node, login)
 			f.awaitReady()
-			deletes := f.proxy.Requests().Where(func(r proxy.Request) bool { return isDelete(r) && (r.Name == node.Name || r.Name == login.Name) })
+			deletes := f.Proxy.Requests().Where(func(r proxy.Request) bool { return isDelete(r) && (r.Name == node.Name || r.Name == login.Name) })
 			if len(deletes) < 2 || deletes[0].Name != node.Name {
 				t.Errorf("want the node to go before its login, got:\n%v", deletes)
 			}
@@ -206,5 +206,5 @@ func TestFault54SurplusThatBlocksItsSuccessorStillGoes(t *testing.T) {
 		}}}, nil
 	}}, members()})
 	f.setVersion("2")
-	f.soon("the App is Ready", f.isReady)
+	f.await("the App is Ready", f.isReady)
 }

@@ -62,7 +62,7 @@ func generatedPassword() workload.Object[*corev1.Secret] {
 }
 
 func (f *fixture) role() *rbacv1.ClusterRole {
-	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-role"}}
+	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-role"}}
 }
 
 // migration declares a task that runs once for each version.
@@ -104,10 +104,10 @@ func (f *fixture) inventory(ctx context.Context) (map[string]string, error) {
 		secrets    corev1.SecretList
 		jobs       batchv1.JobList
 		role       = f.role()
-		here       = client.InNamespace(f.namespace)
+		here       = client.InNamespace(f.Namespace)
 	)
-	err := errors.Join(f.c.Client.List(ctx, &configMaps, here), f.c.Client.List(ctx, &secrets, here), f.c.Client.List(ctx, &jobs, here),
-		client.IgnoreNotFound(f.c.Client.Get(ctx, client.ObjectKeyFromObject(role), role)))
+	err := errors.Join(f.Client.List(ctx, &configMaps, here), f.Client.List(ctx, &secrets, here), f.Client.List(ctx, &jobs, here),
+		client.IgnoreNotFound(f.Client.Get(ctx, client.ObjectKeyFromObject(role), role)))
 	all, password := map[string]string{}, ""
 	for _, secret := range secrets.Items {
 		all["Secret "+secret.Name], password = "", dependent.ContentHash(&secret)
@@ -160,44 +160,44 @@ func (f *fixture) isWhole(ctx context.Context) error {
 }
 
 func (f *fixture) awaitWhole() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the shop is whole", f.isWhole)
 }
 
 func (f *fixture) awaitNothingLeft() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("nothing is left", func(ctx context.Context) error { return errors.Join(f.isGone(ctx), f.has(ctx, map[string]string{})) })
 }
 
 // liveWholeLife creates, changes and deletes the App of a shop. Whatever has gone wrong
 // on the way, each thing must have been created once, and nothing be left.
 func (f *fixture) liveWholeLife() {
-	f.t.Helper()
-	f.create(f.app)
+	f.T.Helper()
+	f.Create(f.app)
 	f.awaitWhole()
 	assertPasswordKept := f.guard(f.secret(named(f.app, "password").Name))
 	f.editSpec(secondSpec)
 	f.awaitWhole()
 	assertPasswordKept("after the change")
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.awaitNothingLeft()
 
 	created := map[string]bool{}
-	for _, r := range f.proxy.Requests().Where(isCreation) {
+	for _, r := range f.Proxy.Requests().Where(isCreation) {
 		if created[r.Resource+"/"+r.Name] {
-			f.t.Errorf("%s/%s was created twice:\n%v", r.Resource, r.Name, f.proxy.Requests().Writes())
+			f.T.Errorf("%s/%s was created twice:\n%v", r.Resource, r.Name, f.Proxy.Requests().Writes())
 		}
 		created[r.Resource+"/"+r.Name] = true
 	}
 	if len(created) < 5 {
-		f.t.Errorf("the proxy saw only these created: %v", created)
+		f.T.Errorf("the proxy saw only these created: %v", created)
 	}
 	prefix := "create " + f.app.Name
 	if diff := cmp.Diff([]string{prefix + "/east", prefix + "/west"}, f.outsideWrites("create")); diff != "" {
-		f.t.Errorf("buckets created (-want +got):\n%s", diff)
+		f.T.Errorf("buckets created (-want +got):\n%s", diff)
 	}
 	// A task runs at least once, and never for a key that it has left behind.
 	if diff := cmp.Diff([]string{"migrate 1", "migrate 2"}, slices.Compact(f.outsideWrites("migrate"))); diff != "" {
-		f.t.Errorf("migrations (-want +got):\n%s", diff)
+		f.T.Errorf("migrations (-want +got):\n%s", diff)
 	}
 }

@@ -30,7 +30,7 @@ func withEachLag(t *testing.T, test func(f *fixture, lag func() (catchUp func())
 				if resources == nil {
 					return func() {}
 				}
-				return f.proxy.HoldWatches(resources...)
+				return f.Proxy.HoldWatches(resources...)
 			})
 		})
 	}
@@ -38,7 +38,7 @@ func withEachLag(t *testing.T, test func(f *fixture, lag func() (catchUp func())
 
 // orphanAt orphans the App's objects while a pass stands at the barrier, and lets everything run its course.
 func (f *fixture) orphanAt(b *barrier, lag func() (catchUp func())) {
-	f.t.Helper()
+	f.T.Helper()
 	b.awaitReached()
 	catchUp := lag()
 	f.Orphan(f.app)
@@ -55,7 +55,7 @@ func TestFault39OrphanedSetStaysThoughItIsBeingUpdated(t *testing.T) {
 		f.install(f.build(dependents{"Members": new(members())}))
 		assertKept := f.keep(f.members()...)
 		applying := f.barrier()
-		f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+		f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 			if r.IsWrite() && r.Resource == "configmaps" {
 				applying.wait()
 			}
@@ -140,9 +140,9 @@ func TestFault42LaggingReplicaDeletesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.install(f.build(graph(f)))
-			catchUp := f.proxy.HoldWatches("apps")
-			showClaims := f.proxy.HoldWatches("persistentvolumeclaims")
-			other := harness.Run(t, f.c, f.namespace, f.build(graph(f)))
+			catchUp := f.Proxy.HoldWatches("apps")
+			showClaims := f.Proxy.HoldWatches("persistentvolumeclaims")
+			other := harness.Run(t, f.Cluster, f.Namespace, f.build(graph(f)))
 			f.setValue("data", "on")
 			f.awaitReady()
 			other.Stop()
@@ -219,12 +219,12 @@ func TestFault42RevertedSwitchOffRemovesNothing(t *testing.T) {
 			f.backoff.First = time.Second // so that the Task's polls leave room to settle
 			slow := f.barrier()
 			f.run(f.build(dependents{"Extra": declare(f, slow)}))
-			f.create(f.app)
+			f.Create(f.app)
 			f.awaitVerdict()
 
 			f.setValue("extra", "")
 			slow.awaitReached()
-			catchUp := f.proxy.HoldWatches("apps")
+			catchUp := f.Proxy.HoldWatches("apps")
 			f.setValue("extra", "on")
 			slow.open()
 			f.Settle()
@@ -242,9 +242,9 @@ func TestFault42OneReadServesAShrinkingSet(t *testing.T) {
 	f.app.Spec.Replicas = 40
 	f.install(f.build(dependents{"Members": new(members())}))
 	surplus := f.members()[2:]
-	f.proxy.Reset()
+	f.Proxy.Reset()
 	f.setReplicas(2)
-	harness.AwaitGone(t, f.c, surplus...)
+	f.AwaitGone(surplus...)
 	f.awaitReady()
 	f.Settle()
 	f.assertReadsAppOnce()
@@ -260,16 +260,16 @@ func TestFault56CreationStopsWithThePrimary(t *testing.T) {
 			f.app.Spec.Replicas = size
 			midway := f.barrier()
 			var writes atomic.Int32
-			f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+			f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 				if r.IsWrite() && r.Resource == "configmaps" && writes.Add(1) > before {
 					midway.wait()
 				}
 				return nil
 			})
 			f.run(f.build(dependents{"Members": new(members())}, options...))
-			f.create(f.app)
+			f.Create(f.app)
 			midway.awaitReached()
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.await("the operator's watch shows the deletion", func(ctx context.Context) error {
 				var app App
 				if err := (*f.cache.Load()).Get(ctx, client.ObjectKeyFromObject(f.app), &app); err != nil || app.DeletionTimestamp != nil {
@@ -280,7 +280,7 @@ func TestFault56CreationStopsWithThePrimary(t *testing.T) {
 			midway.open()
 			f.await("the App is gone", f.isGone)
 			f.Settle()
-			if created := len(f.proxy.Requests().Where(isCreation)); created > limit {
+			if created := len(f.Proxy.Requests().Where(isCreation)); created > limit {
 				t.Errorf("%d of %d objects were created, though the App was deleted after %d", created, size, before)
 			}
 			f.assertNoErrorLogged()
@@ -306,9 +306,9 @@ func TestFault39OrdinaryDeletionAfterARollbackIsNoOrphaning(t *testing.T) {
 			if when == "blocked" {
 				f.setValue("blocked", "yes")
 				f.deploy(build())
-				f.delete(f.app)
+				f.Delete(f.app)
 			} else {
-				f.delete(f.app)
+				f.Delete(f.app)
 				f.deploy(build())
 			}
 			f.await("the App is gone", f.isGone)
@@ -332,16 +332,16 @@ func TestFault42OverriddenRemoveWaitsForALiveRead(t *testing.T) {
 	f := newFixture(t)
 	v := &valued{Value: precondition()}
 	v.When = whenSet("extra")
-	r, err := f.build(dependents{"Value": v}).ForClient(f.c.Client)
-	f.must(err)
-	f.create(f.app)
+	r, err := f.build(dependents{"Value": v}).ForClient(f.Client)
+	f.Must(err)
+	f.Create(f.app)
 	_, err = r.Run(t.Context(), f.app)
-	f.must(err)
+	f.Must(err)
 	f.setValue("extra", "")
 	stale := f.app.DeepCopyObject().(*App)
 	f.setValue("extra", "on")
 	_, err = r.Run(t.Context(), stale)
-	f.must(err)
+	f.Must(err)
 	if v.removed.Load() > 0 {
 		t.Error("Remove ran for a spec that is out of date")
 	}
@@ -367,15 +367,15 @@ func TestFault40SwitchOnDuringAnOverriddenRemove(t *testing.T) {
 	f := newFixture(t)
 	d := &draining{Object: versioned("config")}
 	d.When = whenSet("extra")
-	d.drain = func() { f.check(f.patch(f.app.DeepCopyObject().(*App), `{"spec":{"values":{"extra":"on"}}}`)) }
-	r, err := f.build(dependents{"Config": d}).ForClient(f.c.Client)
-	f.must(err)
-	f.create(f.app)
+	d.drain = func() { f.check(f.Patch(f.app.DeepCopyObject().(*App), `{"spec":{"values":{"extra":"on"}}}`)) }
+	r, err := f.build(dependents{"Config": d}).ForClient(f.Client)
+	f.Must(err)
+	f.Create(f.app)
 	_, err = r.Run(t.Context(), f.app)
-	f.must(err)
+	f.Must(err)
 	assertKept := f.keep(f.configMap("a-config"))
 	f.setValue("extra", "")
 	_, err = r.Run(t.Context(), f.app)
-	f.must(err)
+	f.Must(err)
 	assertKept("after it was switched on again during the drain")
 }

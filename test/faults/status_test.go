@@ -24,11 +24,11 @@ import (
 func (f *fixture) overwriteStatus(key client.ObjectKey, change func(*workload.AppStatus)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		var app App
-		if err := f.Client.Get(f.t.Context(), key, &app); err != nil {
+		if err := f.Client.Get(f.T.Context(), key, &app); err != nil {
 			return err
 		}
 		change(&app.Status)
-		return f.Client.Status().Update(f.t.Context(), &app)
+		return f.Client.Status().Update(f.T.Context(), &app)
 	})
 }
 
@@ -40,7 +40,7 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 	t.Parallel()
 	start := func(f *fixture) {
 		f.run(f.build(dependents{"Token": new(refTo("token"))})) // it waits, and nothing polls it
-		f.create(f.app)
+		f.Create(f.app)
 	}
 	isTrue := func(f *fixture) func(context.Context) error {
 		return func(context.Context) error {
@@ -64,8 +64,8 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 			start(f)
 			f.awaitUnready("Token: ")
 			f.Settle()
-			f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), change))
-			f.soon("the status is true again", isTrue(f))
+			f.Must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), change))
+			f.await("the status is true again", isTrue(f))
 			f.assertStaysSilent()
 		})
 	}
@@ -78,8 +78,8 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 				return nil
 			})))
 			f.Settle()
-			f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), func(s *workload.AppStatus) { s.Values = saved }))
-			f.soon("the field is true again", func(context.Context) error {
+			f.Must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), func(s *workload.AppStatus) { s.Values = saved }))
+			f.await("the field is true again", func(context.Context) error {
 				if values := read(f, &App{ObjectMeta: f.Meta("a")}).Status.Values; values["phase"] != "running" {
 					return fmt.Errorf("it is %v", values)
 				}
@@ -98,7 +98,7 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 		})
 		start(f)
 		f.await("the status is overwritten", overwritten)
-		f.soon("the status is true again", isTrue(f))
+		f.await("the status is true again", isTrue(f))
 	})
 
 	t.Run("a writer that insists is answered ever more slowly", func(t *testing.T) {
@@ -106,14 +106,14 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 		start(f)
 		f.awaitUnready("Token: ")
 		f.Settle()
-		f.proxy.Reset()
+		f.Proxy.Reset()
 		for end := time.Now().Add(2 * time.Second); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
-			f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), sayReady))
+			f.Must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), sayReady))
 		}
-		if writes := f.proxy.Requests().Where(isStatusWrite); len(writes) > 10 {
+		if writes := f.Proxy.Requests().Where(isStatusWrite); len(writes) > 10 {
 			t.Errorf("the operator wrote the status %d times", len(writes))
 		}
-		f.soon("the status is true again", isTrue(f))
+		f.await("the status is true again", isTrue(f))
 	})
 
 	t.Run("another's condition starts no pass", func(t *testing.T) {
@@ -122,7 +122,7 @@ func TestFault60OverwrittenStatusIsCorrected(t *testing.T) {
 		f.awaitUnready("Token: ")
 		f.Settle()
 		before, _ := f.Passes()
-		f.must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), func(s *workload.AppStatus) {
+		f.Must(f.overwriteStatus(client.ObjectKeyFromObject(f.app), func(s *workload.AppStatus) {
 			meta.SetStatusCondition(&s.Conditions, metav1.Condition{Type: "Audited", Status: "True", Reason: "Audited"})
 		}))
 		f.Settle()
@@ -142,15 +142,15 @@ func custom(kind schema.GroupVersionKind, name string, spec map[string]any) *wor
 func (f *fixture) customObject(kind schema.GroupVersionKind, name string) *unstructured.Unstructured {
 	obj := &unstructured.Unstructured{}
 	obj.SetGroupVersionKind(kind)
-	obj.SetNamespace(f.namespace)
+	obj.SetNamespace(f.Namespace)
 	obj.SetName(name)
 	return obj
 }
 
-// soonSays waits a little for the Ready condition to have a reason, and the parts in its message.
-func (f *fixture) soonSays(reason string, parts ...string) {
-	f.t.Helper()
-	f.soon(fmt.Sprintf("Ready is %s with %q", reason, parts), func(context.Context) error {
+// awaitReason waits for the Ready condition to have a reason, and the parts in its message.
+func (f *fixture) awaitReason(reason string, parts ...string) {
+	f.T.Helper()
+	f.await(fmt.Sprintf("Ready is %s with %q", reason, parts), func(context.Context) error {
 		if ready := f.condition("Ready"); ready == nil || ready.Reason != reason || !containsAll(ready.Message, parts...) {
 			return fmt.Errorf("it is %+v", ready)
 		}
@@ -161,17 +161,17 @@ func (f *fixture) soonSays(reason string, parts ...string) {
 func TestFault75APIServiceMustBeAvailable(t *testing.T) {
 	t.Parallel()
 	f := fixtureOn(t, fragile.Take(t)) // while it is unavailable, no namespace can be deleted
-	kind, group := schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}, f.namespace+".example.com"
+	kind, group := schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}, f.Namespace+".example.com"
 	service := f.customObject(kind, "v1."+group)
 	t.Cleanup(func() { f.check(f.Client.Delete(context.Background(), service)) })
 	spec := func() map[string]any {
 		return map[string]any{"group": group, "version": "v1", "groupPriorityMinimum": int64(100), "versionPriority": int64(1)}
 	}
 	backed := spec()
-	backed["service"] = map[string]any{"namespace": f.namespace, "name": "missing"}
+	backed["service"] = map[string]any{"namespace": f.Namespace, "name": "missing"}
 	f.run(f.build(dependents{"API": custom(kind, service.GetName(), backed)}))
-	f.create(f.app)
-	f.soonSays("Converging", "API: ", "service/missing")
+	f.Create(f.app)
+	f.awaitReason("Converging", "API: ", "service/missing")
 	f.deploy(f.build(dependents{"API": custom(kind, service.GetName(), spec())})) // a local one is always available
 	f.awaitReady()
 }
@@ -179,9 +179,9 @@ func TestFault75APIServiceMustBeAvailable(t *testing.T) {
 func TestFault75CustomStatus(t *testing.T) {
 	t.Parallel()
 	start := func(f *fixture, kind schema.GroupVersionKind) {
-		f.create(workload.CRD(kind))
+		f.Create(workload.CRD(kind))
 		f.run(f.build(dependents{"Thing": custom(kind, "thing", map[string]any{"size": "1"})}))
-		f.create(f.app)
+		f.Create(f.app)
 	}
 	t.Run("observedGeneration is text", func(t *testing.T) {
 		f := newFixture(t)
@@ -190,27 +190,27 @@ func TestFault75CustomStatus(t *testing.T) {
 		f.awaitUnready("has not reported")
 		report := func(observed, ready string) {
 			status := fmt.Appendf(nil, `{"status":{"observedGeneration":%q,"conditions":[{"type":"Ready","status":%q,"message":"warming up"}]}}`, observed, ready)
-			f.must(f.Client.Status().Patch(t.Context(), f.customObject(kind, "thing"), client.RawPatch(types.MergePatchType, status)))
+			f.Must(f.Client.Status().Patch(t.Context(), f.customObject(kind, "thing"), client.RawPatch(types.MergePatchType, status)))
 		}
 		report("7d4f9c", "False")
-		f.soonSays("Converging", "warming up")
+		f.awaitReason("Converging", "warming up")
 		report("7d4f9c", "True")
-		f.soonSays("Converged")
+		f.awaitReason("Converged")
 		report("0", "True")
-		f.soonSays("Converging", "generation")
+		f.awaitReason("Converging", "generation")
 		report("1", "True")
-		f.soonSays("Converged")
+		f.awaitReason("Converged")
 		report("5648779", "False") // a hash that happens to have only digits
-		f.soonSays("Converging", "warming up")
+		f.awaitReason("Converging", "warming up")
 	})
 	t.Run("a ServiceMonitor", func(t *testing.T) {
 		f := newFixture(t)
 		start(f, schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: "ServiceMonitor"})
-		f.soonSays("Converged")
+		f.awaitReason("Converged")
 	})
 	t.Run("any other that nobody fills", func(t *testing.T) {
 		f := newFixture(t)
 		start(f, f.widgetKind("mute"))
-		f.soonSays("Converging", "has not reported a status", "set Ready")
+		f.awaitReason("Converging", "has not reported a status", "set Ready")
 	})
 }

@@ -18,28 +18,28 @@ import (
 
 // standBy starts a replica that fills its cache of one kind, and then hears no more of it until catchUp.
 func (f *fixture) standBy(kind client.Object, resource string) (lead func(*workflow.Workflow[*App], ...proxy.Hook), catchUp func()) {
-	f.t.Helper()
+	f.T.Helper()
 	var mgr manager.Manager
-	standby := harness.Start(f.t, f.c, harness.Config{Namespaces: f.namespaces, Setup: func(m manager.Manager) error {
+	standby := harness.Start(f.T, f.Cluster, harness.Config{Namespaces: f.namespaces, Setup: func(m manager.Manager) error {
 		mgr = m
-		_, err := m.GetCache().GetInformer(f.t.Context(), kind)
+		_, err := m.GetCache().GetInformer(f.T.Context(), kind)
 		return err
 	}})
-	mgr.GetCache().WaitForCacheSync(f.t.Context())
+	mgr.GetCache().WaitForCacheSync(f.T.Context())
 	return func(w *workflow.Workflow[*App], hooks ...proxy.Hook) {
-		f.t.Helper()
+		f.T.Helper()
 		for _, hook := range hooks {
 			standby.Proxy.Intercept(hook)
 		}
-		f.Operator, f.Proxy, f.proxy = standby, standby.Proxy, standby.Proxy
-		f.AwaitPass(func() { f.must(w.SetupWithManager(mgr, workflow.Schedule(schedule.Options[*App]{Backoff: f.backoff}))) })
+		f.Operator, f.Proxy = standby, standby.Proxy
+		f.AwaitPass(func() { f.Must(w.SetupWithManager(mgr, workflow.Schedule(schedule.Options[*App]{Backoff: f.backoff}))) })
 	}, standby.Proxy.HoldWatches(resource)
 }
 
 // handOverAfter lets a standby miss what happens meanwhile, and then take over. Its first
 // requests for the App fail, so it has to be careful for more than one pass.
 func (f *fixture) handOverAfter(w *workflow.Workflow[*App], meanwhile func()) {
-	f.t.Helper()
+	f.T.Helper()
 	lead, catchUp := f.standBy(&App{}, "apps")
 	meanwhile()
 	f.Stop()
@@ -70,7 +70,7 @@ func TestLaggingSuccessorLeavesNothingOfADeletedPrimary(t *testing.T) {
 	f := newFixture(t)
 	f.converge(f.shop())
 	f.handOverAfter(f.buildStruct(f.shop()), func() {
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.await("the App is gone", f.isGone)
 	})
 	f.assertOutside("create", "create a/east")
@@ -92,7 +92,7 @@ func TestLaggingSuccessorDoesNotResumeACompletedTask(t *testing.T) {
 		return f.build(dependents{"Migration": &task})
 	}
 	f.run(build())
-	f.create(f.app)
+	f.Create(f.app)
 	f.awaitUnready("under way")
 	f.handOverAfter(build(), func() {
 		mayComplete.Store(true)
@@ -107,7 +107,7 @@ func TestSuccessorThatCannotListYetRespectsAnOrphanDeletion(t *testing.T) {
 	assertKept := f.keep(f.secret("a-password"), f.configMap("a-blue"), f.role())
 	f.Stop()
 	f.Orphan(f.app)
-	mend := f.proxy.Intercept(func(r proxy.Request, _ func() int) error {
+	mend := f.Proxy.Intercept(func(r proxy.Request, _ func() int) error {
 		if r.Class == proxy.AccessCheck && (bytes.Contains(r.Body, []byte("secrets")) || bytes.Contains(r.Body, []byte("configmaps"))) {
 			return errors.New("injected")
 		}

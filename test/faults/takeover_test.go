@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -28,18 +27,18 @@ const (
 
 // restoreBackup stops the operator, and replaces the App and the objects with copies, as a backup tool makes them.
 func (f *fixture) restoreBackup(fields restoredFields, objects ...client.Object) {
-	f.t.Helper()
+	f.T.Helper()
 	f.Stop()
 	objects = append(slices.Clone(objects), f.app)
 	var backup []client.Object
 	for _, obj := range objects {
 		backup = append(backup, read(f, obj).DeepCopyObject().(client.Object))
 	}
-	f.must(f.patch(f.app, `{"metadata":{"finalizers":null}}`))
+	f.Must(f.Patch(f.app, `{"metadata":{"finalizers":null}}`))
 	for _, obj := range objects {
-		f.delete(obj)
+		f.Delete(obj)
 	}
-	harness.AwaitGone(f.t, f.c, objects...)
+	f.AwaitGone(objects...)
 
 	for _, obj := range backup {
 		saved := obj.GetManagedFields()
@@ -47,16 +46,16 @@ func (f *fixture) restoreBackup(fields restoredFields, objects ...client.Object)
 		obj.SetResourceVersion("")
 		obj.SetOwnerReferences(nil)
 		obj.SetManagedFields(nil)
-		f.must(f.c.Client.Create(f.t.Context(), obj, client.FieldOwner("restore"))) // which drops the status
+		f.Must(f.Client.Create(f.T.Context(), obj, client.FieldOwner("restore"))) // which drops the status
 		switch fields {
 		case savedFields:
-			harness.Edit(f.t, f.c, obj, func() { obj.SetManagedFields(saved) })
+			f.Edit(obj, func() { obj.SetManagedFields(saved) })
 		case noFields:
-			f.must(f.patch(obj, `{"metadata":{"managedFields":[{}]}}`))
+			f.Must(f.Patch(obj, `{"metadata":{"managedFields":[{}]}}`))
 		}
 	}
 	read(f, f.app)
-	f.proxy.Reset()
+	f.Proxy.Reset()
 }
 
 // shrinkingConfig and shrinkingServer have fields at version 1 that they drop afterwards.
@@ -80,28 +79,28 @@ func (f *fixture) shrinkingServer(_ *dependent.Scope, a *App) (*appsv1.Deploymen
 }
 
 func (f *fixture) addOthersFields() {
-	f.t.Helper()
-	f.must(f.patch(f.configMap("a-config"), `{"metadata":{"labels":{"theirs":"yes"}},"data":{"theirs":"yes"}}`))
-	f.must(f.patch(f.server(), `{"spec":{"minReadySeconds":3}}`))
+	f.T.Helper()
+	f.Must(f.Patch(f.configMap("a-config"), `{"metadata":{"labels":{"theirs":"yes"}},"data":{"theirs":"yes"}}`))
+	f.Must(f.Patch(f.server(), `{"spec":{"minReadySeconds":3}}`))
 }
 
 // assertSoleOwner moves on to version 2, and checks that just the dropped fields go.
 func (f *fixture) assertSoleOwner() {
-	f.t.Helper()
+	f.T.Helper()
 	f.setVersion("2")
 	f.awaitReadyUnfailed()
 	config, server := read(f, f.configMap("a-config")), read(f, f.server())
 	if want := map[string]string{"version": "2", "theirs": "yes"}; !maps.Equal(config.Data, want) {
-		f.t.Errorf("the ConfigMap holds %v; want %v", config.Data, want)
+		f.T.Errorf("the ConfigMap holds %v; want %v", config.Data, want)
 	}
 	if config.Labels["dropped"] != "" || config.Labels["theirs"] == "" {
-		f.t.Errorf("the ConfigMap has the labels %v; want theirs, and not the dropped one", config.Labels)
+		f.T.Errorf("the ConfigMap has the labels %v; want theirs, and not the dropped one", config.Labels)
 	}
 	if probe := server.Spec.Template.Spec.Containers[0].LivenessProbe; probe != nil {
-		f.t.Errorf("the dropped probe is still there: %v", probe)
+		f.T.Errorf("the dropped probe is still there: %v", probe)
 	}
 	if server.Spec.MinReadySeconds != 3 {
-		f.t.Error("their minReadySeconds has gone")
+		f.T.Error("their minReadySeconds has gone")
 	}
 }
 
@@ -139,9 +138,9 @@ func TestFault46RestoredObjectsAreTakenUp(t *testing.T) {
 				f.assertStaysSilent()
 
 				f.assertSoleOwner()
-				f.delete(f.app)
+				f.Delete(f.app)
 				f.awaitNothingLeft()
-				harness.AwaitGone(t, f.c, all...)
+				f.AwaitGone(all...)
 			})
 		})
 	}
@@ -164,8 +163,8 @@ func TestFault46AdoptionMakesUsSoleOwner(t *testing.T) {
 	inEachMode(t, func(t *testing.T, f *fixture) {
 		config, _ := f.shrinkingConfig(nil, f.app)
 		server, _ := f.shrinkingServer(nil, f.app)
-		f.create(config)
-		f.create(server)
+		f.Create(config)
+		f.Create(server)
 		f.addOthersFields()
 		assertKept := f.keep(config, server)
 		f.install(f.build(dependents{
@@ -182,28 +181,28 @@ const kubebuilder = "manager"
 
 // takeOver has an earlier operator's ConfigMap taken over.
 func (f *fixture) takeOver(finalizers ...string) {
-	f.t.Helper()
-	f.create(f.app)
+	f.T.Helper()
+	f.Create(f.app)
 	config := f.configMap("a-config")
 	config.Data, config.Finalizers = map[string]string{"version": "1", "obsolete": "yes"}, finalizers
 	config.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(f.app, workload.GroupVersion.WithKind("App"))}
-	f.must(f.c.Client.Create(f.t.Context(), config, client.FieldOwner(kubebuilder)))
+	f.Must(f.Client.Create(f.T.Context(), config, client.FieldOwner(kubebuilder)))
 	f.start(&single{versioned("config")}, workflow.PreviousManagers(kubebuilder))
 	f.awaitReady()
 	f.Settle()
 	if data := read(f, config).Data; data["obsolete"] != "" {
-		f.t.Fatalf("the earlier operator's fields were not taken over: %v", data)
+		f.T.Fatalf("the earlier operator's fields were not taken over: %v", data)
 	}
 }
 
 // assertOthersMarksStay checks them now, after an update and after a restart.
 func (f *fixture) assertOthersMarksStay(finalizer, annotation string) {
-	f.t.Helper()
+	f.T.Helper()
 	check := func(when string) {
-		f.t.Helper()
+		f.T.Helper()
 		f.awaitVerdict()
 		if config := read(f, f.configMap("a-config")); !slices.Contains(config.Finalizers, finalizer) || config.Annotations["example.com/note"] != annotation {
-			f.t.Fatalf("%s, the finalizers are %q, and the note is %q", when, config.Finalizers, config.Annotations["example.com/note"])
+			f.T.Fatalf("%s, the finalizers are %q, and the note is %q", when, config.Finalizers, config.Annotations["example.com/note"])
 		}
 	}
 	check("at first")
@@ -226,7 +225,7 @@ func TestFault55NamesakesLaterMarksStay(t *testing.T) {
 			inEachMode(t, func(t *testing.T, f *fixture) {
 				begin(f)
 				marks := `{"metadata":{"finalizers":["example.com/backup"],"annotations":{"example.com/note":"theirs"}}}`
-				f.must(f.c.Client.Patch(t.Context(), f.configMap("a-config"), client.RawPatch(types.MergePatchType, []byte(marks)), client.FieldOwner(kubebuilder)))
+				f.Must(f.Client.Patch(t.Context(), f.configMap("a-config"), client.RawPatch(types.MergePatchType, []byte(marks)), client.FieldOwner(kubebuilder)))
 				f.assertOthersMarksStay("example.com/backup", "theirs")
 			})
 		})

@@ -27,14 +27,14 @@ import (
 func (f *fixture) loseApply(resource string, verbs ...string) (await func() (catchUp func())) {
 	var begun atomic.Bool
 	taken := make(chan func(), 1)
-	f.proxy.Intercept(func(r proxy.Request, forward func() int) error {
+	f.Proxy.Intercept(func(r proxy.Request, forward func() int) error {
 		switch {
 		case r.Class != proxy.Counted || r.Resource != resource:
 			return nil
 		case r.Verb == "apply" && !r.DryRun && begun.CompareAndSwap(false, true):
-			catchUp := f.proxy.HoldWatches(resource)
+			catchUp := f.Proxy.HoldWatches(resource)
 			if code := forward(); code/100 != 2 {
-				f.t.Errorf("the server answered the apply with %d", code)
+				f.T.Errorf("the server answered the apply with %d", code)
 			}
 			taken <- catchUp
 		case !begun.Load() || !slices.Contains(verbs, r.Verb):
@@ -43,7 +43,7 @@ func (f *fixture) loseApply(resource string, verbs ...string) (await func() (cat
 		return apierrors.NewTimeoutError("injected", 0)
 	})
 	return func() func() {
-		f.t.Helper()
+		f.T.Helper()
 		f.awaitUnready("injected")
 		f.AwaitPass(func() { f.poke(f.app.Name) })
 		f.awaitUnready("injected") // a retry has not found out
@@ -65,7 +65,7 @@ func (f *fixture) withRole() *withRole {
 
 // restoreRole leaves a restored App and its ClusterRole, and no operator.
 func (f *fixture) restoreRole() {
-	f.t.Helper()
+	f.T.Helper()
 	f.converge(f.withRole())
 	f.restoreBackup(savedFields, f.role())
 }
@@ -75,7 +75,7 @@ func inEachTakeover(t *testing.T, test func(f *fixture, catchUp func())) {
 	t.Helper()
 	t.Parallel()
 	for name, prepare := range map[string]func(*fixture){
-		"created":  func(f *fixture) { f.create(f.app) },
+		"created":  func(f *fixture) { f.Create(f.app) },
 		"restored": (*fixture).restoreRole,
 		"adopted": func(f *fixture) {
 			role := f.role()
@@ -86,9 +86,9 @@ func inEachTakeover(t *testing.T, test func(f *fixture, catchUp func())) {
 			f.converge(f.withRole())
 			f.Stop()
 			f.wipe()
-			f.delete(f.app)
+			f.Delete(f.app)
 			f.app = &App{ObjectMeta: f.Meta("b"), Spec: firstSpec()}
-			f.create(f.app)
+			f.Create(f.app)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,16 +103,16 @@ func inEachTakeover(t *testing.T, test func(f *fixture, catchUp func())) {
 
 // assertRoleGoesWithTheApp does not wait for the ClusterRole: once the App has gone, nothing would delete it.
 func (f *fixture) assertRoleGoesWithTheApp() {
-	f.t.Helper()
+	f.T.Helper()
 	f.await("the App is gone", f.isGone)
-	if err := f.has(f.t.Context(), map[string]string{}); err != nil {
-		f.t.Error(err)
+	if err := f.has(f.T.Context(), map[string]string{}); err != nil {
+		f.T.Error(err)
 	}
 }
 
 func TestUnseenWriteLeaksNothingOfADeletedPrimary(t *testing.T) {
 	inEachTakeover(t, func(f *fixture, _ func()) {
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.assertRoleGoesWithTheApp()
 	})
 }
@@ -133,29 +133,29 @@ func TestUnseenWriteBringsAWipedFinalizerBack(t *testing.T) {
 		f.AwaitPass(f.wipe)
 		f.Settle()
 		f.AwaitPass(catchUp)
-		f.soon("the finalizer is back", func(context.Context) error {
+		f.await("the finalizer is back", func(context.Context) error {
 			if !slices.Contains(read(f, f.app).Finalizers, "espalier.dev/"+f.name) {
 				return fmt.Errorf("the App has %q", f.app.Finalizers)
 			}
 			return nil
 		})
-		f.delete(f.app)
+		f.Delete(f.app)
 		f.assertRoleGoesWithTheApp()
 	})
 }
 
 func TestUnseenPatchIsWithdrawnFromADeletedPrimarysTarget(t *testing.T) {
 	f := newFixture(t)
-	f.create(&corev1.ConfigMap{ObjectMeta: f.Meta("theirs"), Data: map[string]string{"theirs": "yes"}})
+	f.Create(&corev1.ConfigMap{ObjectMeta: f.Meta("theirs"), Data: map[string]string{"theirs": "yes"}})
 	await := f.loseApply("configmaps", "apply")
 	f.run(f.build(dependents{"Note": &dependent.Patch[*App, *corev1.ConfigMap]{
 		Desired: func(*dependent.Scope, *App) ([]runtime.ApplyConfiguration, error) {
 			return []runtime.ApplyConfiguration{corev1ac.ConfigMap("theirs", "").WithData(map[string]string{"note": "ours"})}, nil
 		},
 	}}))
-	f.create(f.app)
+	f.Create(f.app)
 	await()
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.await("the App is gone", f.isGone)
 	if data := read(f, f.configMap("theirs")).Data; len(data) != 1 || data["theirs"] == "" {
 		t.Errorf("the target has %v; want only their key", data)
@@ -166,7 +166,7 @@ func TestRestoredObjectThatWasNeverTakenUpOutlivesThePrimary(t *testing.T) {
 	f := newFixture(t)
 	f.restoreRole()
 	assertUntouched := f.guard(f.role())
-	f.delete(f.app)
+	f.Delete(f.app)
 	f.Start()
 	f.await("the App is gone", f.isGone)
 	assertUntouched("after the deletion")
@@ -174,20 +174,20 @@ func TestRestoredObjectThatWasNeverTakenUpOutlivesThePrimary(t *testing.T) {
 
 func TestUnseenRetainKeepsTheNamespace(t *testing.T) {
 	f := newFixture(t)
-	space := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-space"}}
+	space := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-space"}}
 	data := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: space.Name, Name: "data"}}
 	f.namespaces = append(f.namespaces, space.Name)
 	f.install(f.build(dependents{
 		"Space": &workload.Object[*corev1.Namespace]{
 			When: whenSet("extra"), Retain: never,
 			Desired: func(*dependent.Scope, *App) (*corev1.Namespace, error) {
-				return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace + "-space"}}, nil
+				return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace + "-space"}}, nil
 			},
 		},
 		"Data": &workload.Object[*corev1.ConfigMap]{
 			Retain: func(a *App) bool { return a.Spec.Values["retain"] != "" },
 			Desired: func(*dependent.Scope, *App) (*corev1.ConfigMap, error) {
-				return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace + "-space", Name: "data"}}, nil
+				return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace + "-space", Name: "data"}}, nil
 			},
 		},
 	}))
@@ -207,7 +207,7 @@ func TestLaggingSuccessorDeletesWhatWasTakenUp(t *testing.T) {
 	f.Start()
 	f.awaitReady()
 	f.Stop()
-	f.delete(f.app)
+	f.Delete(f.app)
 	lead(f.buildStruct(f.withRole()))
 	f.assertRoleGoesWithTheApp()
 }

@@ -43,7 +43,7 @@ func TestFault63OwnerReferencesFollowThePrimarysVersion(t *testing.T) {
 	f := newFixture(t)
 	f.keepPodsPending()
 	_, older, newer := f.serveTwoVersions()
-	f.create(f.fromYAML(older, "{}"))
+	f.Create(f.fromYAML(older, "{}"))
 	for _, kind := range []schema.GroupVersionKind{older, newer} {
 		b := workflow.New[widget](f.name, workflow.PrimaryKind(kind))
 		b.Add("Login", &dependent.Object[widget, *corev1.Secret]{CreateOnce: true,
@@ -58,15 +58,15 @@ func TestFault63OwnerReferencesFollowThePrimarysVersion(t *testing.T) {
 			Key: func(*dependent.Scope, widget) (string, error) { return "1", nil },
 			Job: func(*dependent.Scope, widget, string) (*batchv1.Job, error) { return f.job("setup"), nil }})
 		w, err := b.Build()
-		f.must(err)
+		f.Must(err)
 		f.StartOperator(harness.Config{Setup: func(mgr manager.Manager) error { return w.SetupWithManager(mgr) }})
-		f.soon("the references name "+kind.Version, func(ctx context.Context) error {
+		f.await("the references name "+kind.Version, func(ctx context.Context) error {
 			var jobs batchv1.JobList
-			if f.must(f.c.Client.List(ctx, &jobs, client.InNamespace(f.namespace))); len(jobs.Items) != 1 {
+			if f.Must(f.Client.List(ctx, &jobs, client.InNamespace(f.Namespace))); len(jobs.Items) != 1 {
 				return fmt.Errorf("there are %d Jobs", len(jobs.Items))
 			}
 			for _, obj := range []client.Object{f.secret("login"), f.configMap("config"), &jobs.Items[0]} {
-				if err := f.c.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil {
+				if err := f.Client.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil {
 					return err
 				} else if refs := obj.GetOwnerReferences(); len(refs) != 1 || refs[0].APIVersion != kind.GroupVersion().String() {
 					return fmt.Errorf("%s has %v", obj.GetName(), refs)
@@ -87,15 +87,15 @@ func TestFault63OwnerReferencesFollowThePrimarysVersion(t *testing.T) {
 
 // writeAsEarlierOperator creates an object that the App controls, or merges content into it.
 func (f *fixture) writeAsEarlierOperator(kind schema.GroupVersionKind, text string) {
-	f.t.Helper()
+	f.T.Helper()
 	obj := f.fromYAML(kind, text)
 	patch, err := obj.MarshalJSON()
-	f.must(err)
-	if err = f.c.Client.Patch(f.t.Context(), obj, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(kubebuilder)); apierrors.IsNotFound(err) {
+	f.Must(err)
+	if err = f.Client.Patch(f.T.Context(), obj, client.RawPatch(types.MergePatchType, patch), client.FieldOwner(kubebuilder)); apierrors.IsNotFound(err) {
 		obj.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(f.app, workload.GroupVersion.WithKind("App"))})
-		err = f.c.Client.Create(f.t.Context(), obj, client.FieldOwner(kubebuilder))
+		err = f.Client.Create(f.T.Context(), obj, client.FieldOwner(kubebuilder))
 	}
-	f.must(err)
+	f.Must(err)
 }
 
 // Version 1 of an autoscaler has no spec.behavior, so only the server can tell what that field is to us.
@@ -107,19 +107,19 @@ func TestFault64TakeoverAcrossVersionsOfABuiltInKind(t *testing.T) {
 		"the other alone": func(*fixture) {},
 		"both":            func(f *fixture) { f.writeAsEarlierOperator(v1, "metadata: {labels: {obsolete: x}}") },
 		"adopted": func(f *fixture) {
-			f.must(f.patch(f.fromYAML(v1, "{}"), `{"metadata":{"ownerReferences":null},"spec":{"maxReplicas":5}}`))
+			f.Must(f.Patch(f.fromYAML(v1, "{}"), `{"metadata":{"ownerReferences":null},"spec":{"maxReplicas":5}}`))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
-			f.create(f.app)
+			f.Create(f.app)
 			f.writeAsEarlierOperator(v2, "spec: {"+strings.Replace(target, "5", "4", 1)+", minReplicas: 2, behavior: {scaleDown: {stabilizationWindowSeconds: 7}}}")
 			later(f)
 			scaler := f.byVersion(v1, "spec: {"+target+"}")
 			scaler.Adopt = true
 			f.run(f.build(dependents{"Scaler": scaler}, workflow.PreviousManagers(kubebuilder)))
 			f.awaitReadyUnfailed()
-			if spec := read(f, &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: f.Meta(f.namespace)}).Spec; spec.Behavior != nil || *spec.MinReplicas != 1 {
+			if spec := read(f, &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: f.Meta(f.Namespace)}).Spec; spec.Behavior != nil || *spec.MinReplicas != 1 {
 				t.Errorf("the earlier operator's fields are still there: %v", &spec)
 			}
 			f.assertAllTakenOver(v1)
@@ -128,15 +128,15 @@ func TestFault64TakeoverAcrossVersionsOfABuiltInKind(t *testing.T) {
 }
 
 func (f *fixture) assertAllTakenOver(kind schema.GroupVersionKind) {
-	f.t.Helper()
+	f.T.Helper()
 	obj := read(f, f.fromYAML(kind, "{}"))
 	if obj.GetLabels()["obsolete"] != "" {
-		f.t.Error("the obsolete label is still there")
+		f.T.Error("the obsolete label is still there")
 	}
 	if slices.ContainsFunc(obj.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool {
 		return e.Subresource == "" && e.Manager != f.name && e.Manager != "other"
 	}) {
-		f.t.Errorf("it has the managers %v", obj.GetManagedFields())
+		f.T.Errorf("it has the managers %v", obj.GetManagedFields())
 	}
 	f.assertSilentAcrossRestart()
 }
@@ -147,15 +147,15 @@ func TestFault64TakeoverAcrossVersionsOfACustomKind(t *testing.T) {
 		t.Run(fmt.Sprint("the older is removed: ", removed), func(t *testing.T) {
 			f := newFixture(t)
 			crd, older, newer := f.serveTwoVersions()
-			f.create(f.app)
+			f.Create(f.app)
 			f.writeAsEarlierOperator(older, "spec: {kept: 1, first: 1}")
 			f.writeAsEarlierOperator(newer, "{metadata: {labels: {obsolete: x}}, spec: {second: 1}}")
-			f.must(f.patch(f.fromYAML(newer, "{}"), `{"spec":{"theirs":1}}`))
+			f.Must(f.Patch(f.fromYAML(newer, "{}"), `{"spec":{"theirs":1}}`))
 			if removed {
-				f.must(f.c.Client.Status().Patch(t.Context(), f.fromYAML(older, "{}"), client.RawPatch(types.MergePatchType, []byte(`{"status":{"a":1}}`)), client.FieldOwner(kubebuilder)))
+				f.Must(f.Client.Status().Patch(t.Context(), f.fromYAML(older, "{}"), client.RawPatch(types.MergePatchType, []byte(`{"status":{"a":1}}`)), client.FieldOwner(kubebuilder)))
 				f.Edit(crd, func() { crd.Spec.Versions = crd.Spec.Versions[:1] })
 				f.await("the older version has gone", func(ctx context.Context) error {
-					if err := f.c.Client.Get(ctx, client.ObjectKey{Namespace: f.namespace, Name: f.namespace}, f.fromYAML(older, "{}")); err == nil {
+					if err := f.Client.Get(ctx, client.ObjectKey{Namespace: f.Namespace, Name: f.Namespace}, f.fromYAML(older, "{}")); err == nil {
 						return fmt.Errorf("%s is served", older.Version)
 					}
 					return nil

@@ -35,14 +35,14 @@ func TestFault85WordsStayWholeAndPasswordsHidden(t *testing.T) {
 			g.Check.Compute = func(*dependent.Scope, *App) (bool, error) { return false, errors.New(text) }
 			w := f.buildStruct(g)
 			f.run(w)
-			f.create(f.app)
+			f.Create(f.app)
 
 			shown := map[string]string{"status": f.awaitUnready("Check: ").Message, "the Event": f.awaitEvents("Failed")[0].Note, "the log": f.Errors()[0]}
 			explanation, err := w.Explain(t.Context(), f.Client, f.app)
-			f.must(err)
+			f.Must(err)
 			f.app.Spec.Version = "2"
 			plan, err := w.Plan(t.Context(), f.Client, f.app)
-			f.must(err)
+			f.Must(err)
 			shown["explain"], shown["the plan"], shown["the diff"] = fmt.Sprintf("%+v", explanation), plan.Message(), plan.Of("Script").Changes[0].Diff
 			for where, text := range shown {
 				_, rest, whole := strings.Cut(text, words+" with ")

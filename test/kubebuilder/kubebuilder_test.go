@@ -9,9 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/espalier/espalier/test/outside"
 )
 
@@ -19,7 +16,6 @@ func TestScaffolds(t *testing.T) {
 	if _, err := exec.LookPath("kubebuilder"); err != nil {
 		t.Fatal("kubebuilder is not on the PATH; run make test-kubebuilder")
 	}
-	log.SetLogger(logr.Discard())
 	page := outside.Scripts(t, "kubebuilder.md")
 	if len(page) != 3 {
 		t.Fatalf("the page has %d blocks; want one each to install, to start a project and to add an API", len(page))

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/outside"
 )
 
@@ -43,7 +44,7 @@ type project struct {
 // in returns an empty folder. kubebuilder names the project after it.
 func (u *user) in(t *testing.T) project {
 	p := project{u, t, filepath.Join(t.TempDir(), "shop")}
-	p.must(os.Mkdir(p.dir, 0o700))
+	harness.Must(p.t, os.Mkdir(p.dir, 0o700))
 	return p
 }
 

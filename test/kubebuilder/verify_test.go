@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // verify tests a project, compares its role with the workflows' rules, and runs it under that role.
@@ -39,7 +40,7 @@ func (p project) verify(namespace string, workflows ...string) {
 
 	c := cluster.New(t, cluster.Options{Controllers: true, CRDPaths: []string{filepath.Join(p.dir, "config/crd/bases")}})
 	var role rbacv1.Role
-	p.must(yaml.Unmarshal([]byte(p.read("config/rbac/role.yaml")), &role))
+	harness.Must(p.t, yaml.Unmarshal([]byte(p.read("config/rbac/role.yaml")), &role))
 	if role.Namespace != namespace {
 		t.Errorf("the role is in the namespace %q; want %q", role.Namespace, namespace)
 	}
@@ -52,7 +53,7 @@ func (p project) verify(namespace string, workflows ...string) {
 	}
 
 	if namespace != "" {
-		p.must(c.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
+		harness.Must(p.t, c.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
 	}
 	samples := p.createSamples(c, cmp.Or(namespace, "default"))
 	if len(samples) != len(workflows) {
@@ -79,9 +80,9 @@ func (p project) verify(namespace string, workflows ...string) {
 func (p project) createSamples(c *cluster.Cluster, namespace string) (samples []*unstructured.Unstructured) {
 	for _, file := range strings.Fields(p.run("ls config/samples/*_*.yaml")) {
 		sample := &unstructured.Unstructured{}
-		p.must(yaml.Unmarshal([]byte(p.read(file)), sample))
+		harness.Must(p.t, yaml.Unmarshal([]byte(p.read(file)), sample))
 		sample.SetNamespace(namespace)
-		p.must(c.Client.Create(p.t.Context(), sample, client.FieldValidation("Strict")))
+		harness.Must(p.t, c.Client.Create(p.t.Context(), sample, client.FieldValidation("Strict")))
 		if result, err := status.Compute(sample); err != nil || result.Status != status.InProgressStatus {
 			p.t.Errorf("kstatus says %v, %v of the new %s", result, err, file)
 		}
@@ -102,9 +103,9 @@ func (p project) rules(c *cluster.Cluster, workflows []string) (rules []rbacv1.P
 		fmt.Fprintf(&imports, "c%d %q\n", i, path.Join("example.com/shop/internal/controller", dir))
 		fmt.Fprintf(&calls, "rules = append(rules, must(must(c%d.New%sWorkflow()).Rules(scheme.Scheme, mapper))...)\n", i, name)
 	}
-	p.must(os.WriteFile(filepath.Join(p.dir, "rules.go"), fmt.Appendf(nil, rulesProgram, &imports, &calls), 0o600))
+	harness.Must(p.t, os.WriteFile(filepath.Join(p.dir, "rules.go"), fmt.Appendf(nil, rulesProgram, &imports, &calls), 0o600))
 	p.run(fmt.Sprintf("go run rules.go -kubeconfig %q > bin/rules.json && rm rules.go", c.Kubeconfig))
-	p.must(json.Unmarshal([]byte(p.read("bin/rules.json")), &rules))
+	harness.Must(p.t, json.Unmarshal([]byte(p.read("bin/rules.json")), &rules))
 	return rules
 }
 
@@ -147,31 +148,31 @@ func (p project) startManager(c *cluster.Cluster, role rbacv1.Role) {
 	}
 	user := c.User(t, everywhere...)
 	if role.Namespace != "" {
-		p.must(c.Client.Create(t.Context(), &role))
-		p.must(c.Client.Create(t.Context(), &rbacv1.RoleBinding{
+		harness.Must(p.t, c.Client.Create(t.Context(), &role))
+		harness.Must(p.t, c.Client.Create(t.Context(), &rbacv1.RoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Namespace: role.Namespace, Name: role.Name},
 			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: role.Name},
 			Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user.UserAgent}},
 		}))
 		asUser, err := client.New(user, client.Options{})
-		p.must(err)
+		harness.Must(p.t, err)
 		cluster.Eventually(t, "the Role to be in force", func(ctx context.Context) error {
 			return asUser.List(ctx, &corev1.ConfigMapList{}, client.InNamespace(role.Namespace))
 		})
 	}
 	config, err := clientcmd.LoadFromFile(c.Kubeconfig)
-	p.must(err)
+	harness.Must(p.t, err)
 	for _, credentials := range config.AuthInfos {
 		credentials.ClientCertificateData, credentials.ClientKeyData = user.CertData, user.KeyData
 	}
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	p.must(clientcmd.WriteToFile(*config, kubeconfig))
+	harness.Must(p.t, clientcmd.WriteToFile(*config, kubeconfig))
 	p.want(p.run(fmt.Sprintf("kubectl --kubeconfig %q --cache-dir bin/kubectl auth whoami", kubeconfig)), user.UserAgent)
 
 	var log strings.Builder
 	manager := exec.CommandContext(t.Context(), filepath.Join(p.dir, "bin/manager"), "-kubeconfig", kubeconfig, "-health-probe-bind-address", "0")
 	manager.Env, manager.Stderr = append(os.Environ(), "WATCH_NAMESPACE="+role.Namespace), &log
-	p.must(manager.Start())
+	harness.Must(p.t, manager.Start())
 	t.Cleanup(func() {
 		_ = manager.Wait() // the end of the test has killed it
 		// Under a Role, a watch is tried in all namespaces before it falls back to one.
@@ -183,11 +184,4 @@ func (p project) startManager(c *cluster.Cluster, role rbacv1.Role) {
 			t.Errorf("the manager's log:\n%s", &log)
 		}
 	})
-}
-
-func (p project) must(err error) {
-	p.t.Helper()
-	if err != nil {
-		p.t.Fatal(err)
-	}
 }

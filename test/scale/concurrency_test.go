@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/espalier/espalier/test/cluster/proxy"
+	"github.com/espalier/espalier/test/harness"
 )
 
 func BenchmarkBlocking(b *testing.B) {
@@ -49,7 +50,7 @@ func BenchmarkPushBack(b *testing.B) {
 	s := newStage(b, newPart(b))
 	s.converged(espalier, numbered("app", 200)).stop()
 	server, kubeconfig := s.cluster.Proxy(b), filepath.Join(b.TempDir(), "kubeconfig")
-	s.must(server.WriteKubeconfig(kubeconfig))
+	harness.Must(s, server.WriteKubeconfig(kubeconfig))
 	p := s.start(spec{Contender: espalier, Kubeconfig: kubeconfig, Endless: true, Work: time.Second})
 	reach := func(ok func(int) bool) (peak int, took time.Duration) {
 		began := time.Now()

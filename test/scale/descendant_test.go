@@ -3,6 +3,8 @@ package scale
 import (
 	"testing"
 	"time"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 func BenchmarkDescendant(b *testing.B) {
@@ -28,7 +30,7 @@ func BenchmarkDescendant(b *testing.B) {
 		var samples, writes []time.Duration
 		for _, name := range names {
 			sent := time.Now()
-			s.must(s.patch(configMap(s.app(name), ""), `{"metadata":{"annotations":{%q:"yes"}}}`, releasedAnnotation))
+			harness.Must(s, s.patch(configMap(s.app(name), ""), `{"metadata":{"annotations":{%q:"yes"}}}`, releasedAnnotation))
 			writes = append(writes, time.Since(sent))
 			s.await("the descendant", func() int { return len(samples) + 1 - len(p.first(childBegan)) })
 			samples = append(samples, p.first(childBegan)[name].Sub(sent))

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow/schedule"
 )
@@ -75,8 +76,8 @@ func (s *stage) storedBytes() (total float64) {
 	for _, list := range []client.ObjectList{
 		&workload.AppList{}, &corev1.ConfigMapList{}, &corev1.ServiceList{}, &appsv1.StatefulSetList{}, &appsv1.DeploymentList{},
 	} {
-		s.must(s.cluster.Client.List(s.Context(), list, client.InNamespace(s.namespace)))
-		s.must(meta.EachListItem(list, func(item runtime.Object) error {
+		harness.Must(s, s.cluster.Client.List(s.Context(), list, client.InNamespace(s.namespace)))
+		harness.Must(s, meta.EachListItem(list, func(item runtime.Object) error {
 			if _, custom := item.(*app); !custom {
 				total += float64(item.(interface{ Size() int }).Size())
 				return nil

@@ -9,6 +9,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 const (
@@ -62,7 +64,7 @@ func (s *stage) holdLease() {
 		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: new("leader"), LeaseDurationSeconds: new(int32(3600))}
 		return nil
 	})
-	s.must(err)
+	harness.Must(s, err)
 }
 
 // warmStandby returns a replica that has watched every App change, all but ten of
@@ -87,7 +89,7 @@ func (s *stage) elect(c contender, p *process, f fleet) {
 	if n := len(p.seen(passBegan)); n > 0 {
 		s.Errorf("%s: the standby ran %d passes", c, n)
 	}
-	s.must(s.patch(s.lease(leaseName), `{"spec":{"holderIdentity":""}}`))
+	harness.Must(s, s.patch(s.lease(leaseName), `{"spec":{"holderIdentity":""}}`))
 	p.awaitPasses(f.changed)
 	elected := s.lease(leaseName).Spec.AcquireTime.Time
 	s.reportChanged(fmt.Sprintf("Standby that saw %d change", len(f.all)), c, p, f, elected)
@@ -119,7 +121,7 @@ func (s *stage) restart(c contender, f fleet) {
 	}
 	for ; left > 0 && time.Since(p.began) < patience; left = waiting() {
 		a, sent := s.app(f.edited[len(edits)%len(f.edited)]), time.Now()
-		s.must(s.setVersion(a, fmt.Sprint(c, len(edits))))
+		harness.Must(s, s.setVersion(a, fmt.Sprint(c, len(edits))))
 		writes = append(writes, time.Since(sent))
 		edits = append(edits, message{Name: a.Name, Generation: a.Generation, At: sent})
 		<-ticks.C

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 // lifetime ends an operator that hangs, and with it every wait for that operator.
@@ -39,18 +41,18 @@ func (s *stage) start(spec spec) *process {
 		spec.Kubeconfig = s.cluster.Kubeconfig
 	}
 	encoded, err := json.Marshal(spec)
-	s.must(err)
+	harness.Must(s, err)
 	self, err := os.Executable()
-	s.must(err)
+	harness.Must(s, err)
 	ctx, cancel := context.WithTimeout(context.Background(), lifetime)
 	s.Cleanup(cancel)
 	p := &process{stage: s, began: time.Now(), cmd: exec.CommandContext(ctx, self), answers: make(chan message, 1), log: map[kind][]message{}}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), specVariable+"="+string(encoded)), &p.stderr
 	p.stdin, err = p.cmd.StdinPipe()
-	s.must(err)
+	harness.Must(s, err)
 	stdout, err := p.cmd.StdoutPipe()
-	s.must(err)
-	s.must(p.cmd.Start())
+	harness.Must(s, err)
+	harness.Must(s, p.cmd.Start())
 	go p.listen(stdout)
 	s.Cleanup(p.stop)
 	return p
@@ -89,7 +91,7 @@ func (p *process) stop() {
 // kill sends SIGKILL.
 func (p *process) kill() {
 	p.ending.Do(func() {
-		p.stage.must(p.cmd.Process.Kill())
+		harness.Must(p.stage, p.cmd.Process.Kill())
 		<-p.answers
 		_ = p.cmd.Wait() // It reports the signal.
 		if bytes.Contains(p.stderr.Bytes(), []byte("DATA RACE")) {

@@ -95,7 +95,7 @@ func (s *shards) awaitReady() {
 
 func (s *shards) thingsOf(name string) []string {
 	links, err := filepath.Glob(filepath.Join(s.things, name, "*"))
-	s.must(err)
+	harness.Must(s, err)
 	return links
 }
 
@@ -144,12 +144,12 @@ func (s *shards) relabel() {
 		if s.labels[name] = move.to; move.to != "" {
 			label = `"` + move.to + `"`
 		}
-		s.must(s.patch(s.app(name), `{"metadata":{"labels":{%q:%s}}}`, schedule.ShardLabel, label))
+		harness.Must(s, s.patch(s.app(name), `{"metadata":{"labels":{%q:%s}}}`, schedule.ShardLabel, label))
 	}
 	s.awaitReady()
 	for name := range moves {
 		a := s.app(name)
-		s.must(s.setVersion(a, "moved"))
+		harness.Must(s, s.setVersion(a, "moved"))
 		if harness.AwaitReady(s, s.cluster, a); len(a.Finalizers) != 1 {
 			s.Errorf("after its move %s has the finalizers %v", name, a.Finalizers)
 		}
@@ -175,7 +175,7 @@ func (s *shards) relabel() {
 
 func (s *shards) delete(name string) {
 	delete(s.labels, name)
-	s.must(s.cluster.Client.Delete(s.Context(), s.app(name)))
+	harness.Must(s, s.cluster.Client.Delete(s.Context(), s.app(name)))
 }
 
 // killLeader kills shard b's leader in the middle of n passes, each of which has

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/cluster"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -29,13 +30,6 @@ func newCluster(tb testing.TB) *cluster.Cluster {
 }
 
 func newStage(tb testing.TB, c *cluster.Cluster) *stage { return &stage{tb, c, c.Namespace(tb)} }
-
-func (s *stage) must(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
 
 // await waits until nothing is missing, for as long as the number keeps changing.
 func (s *stage) await(what string, missing func() int) {
@@ -69,7 +63,7 @@ func (s *stage) each(names []string, do func(*app) error) {
 	for _, name := range names {
 		group.Go(func() error { return do(s.app(name)) })
 	}
-	s.must(group.Wait())
+	harness.Must(s, group.Wait())
 }
 
 func (s *stage) create(names []string, changes ...func(*app)) {
@@ -110,7 +104,7 @@ func (s *stage) converged(c contender, names []string) *process {
 func (s *stage) lease(name string) *coordinationv1.Lease {
 	s.Helper()
 	lease := &coordinationv1.Lease{}
-	s.must(s.cluster.Client.Get(s.Context(), client.ObjectKey{Namespace: s.namespace, Name: name}, lease))
+	harness.Must(s, s.cluster.Client.Get(s.Context(), client.ObjectKey{Namespace: s.namespace, Name: name}, lease))
 	return lease
 }
 
@@ -120,8 +114,8 @@ func (s *stage) assertConverged(count int) map[string]types.UID {
 	s.Helper()
 	var apps workload.AppList
 	var configs corev1.ConfigMapList
-	s.must(s.cluster.Client.List(s.Context(), &apps, client.InNamespace(s.namespace)))
-	s.must(s.cluster.Client.List(s.Context(), &configs, client.InNamespace(s.namespace)))
+	harness.Must(s, s.cluster.Client.List(s.Context(), &apps, client.InNamespace(s.namespace)))
+	harness.Must(s, s.cluster.Client.List(s.Context(), &configs, client.InNamespace(s.namespace)))
 	versions, uids := map[string]string{}, map[string]types.UID{}
 	for _, c := range configs.Items {
 		versions[c.Name], uids[c.Name] = c.Data["version"], c.UID

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/harness"
 )
 
 // accounts are the user's ServiceAccounts, which all Apps patch. Each App adds an annotation
@@ -31,7 +32,7 @@ func (s *soak) createAccounts() {
 		for _, app := range s.names {
 			account.Labels[app] = "theirs"
 		}
-		s.must(s.c.Client.Create(s.t.Context(), account, client.FieldOwner("other")))
+		harness.Must(s.t, s.c.Client.Create(s.t.Context(), account, client.FieldOwner("other")))
 	}
 }
 
@@ -50,7 +51,7 @@ func (s *soak) notes() world {
 	w := world{}
 	for _, name := range accounts {
 		account := &corev1.ServiceAccount{ObjectMeta: s.meta(name)}
-		s.must(s.c.Client.Get(s.t.Context(), client.ObjectKeyFromObject(account), account))
+		harness.Must(s.t, s.c.Client.Get(s.t.Context(), client.ObjectKeyFromObject(account), account))
 		for key, version := range account.Annotations {
 			if strings.HasPrefix(key, s.namespace) {
 				w[noteID(name, key)] = version

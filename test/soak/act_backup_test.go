@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 // backUpAndRestore saves an App with its objects, deletes it, and restores them as Velero does.
@@ -60,9 +62,9 @@ func (s *soak) restore(obj client.Object, managedFields bool) {
 	if apierrors.IsAlreadyExists(err) {
 		return // an operator that is behind has made it again, for the garbage collector
 	}
-	if s.must(err); managedFields {
+	if harness.Must(s.t, err); managedFields {
 		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"managedFields": managers}})
-		s.must(err)
-		s.must(s.c.Client.Patch(s.t.Context(), obj, client.RawPatch(types.MergePatchType, patch)))
+		harness.Must(s.t, err)
+		harness.Must(s.t, s.c.Client.Patch(s.t.Context(), obj, client.RawPatch(types.MergePatchType, patch)))
 	}
 }

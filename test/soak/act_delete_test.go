@@ -21,7 +21,7 @@ func (s *soak) deleteApp(app *App, cascade metav1.DeletionPropagation) {
 	s.awaitFinalizer(app)
 	s.witness.expectDeletion(app.UID, cascade)
 	s.deletes.change(app.Name, func() wish {
-		s.must(s.c.Client.Delete(s.t.Context(), app, client.PropagationPolicy(cascade)))
+		harness.Must(s.t, s.c.Client.Delete(s.t.Context(), app, client.PropagationPolicy(cascade)))
 		return wish{uid: app.UID, cascade: cascade}
 	})
 	s.runs.end(app)

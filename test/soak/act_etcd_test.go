@@ -13,6 +13,7 @@ import (
 
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/test/faults/bucket"
+	"github.com/espalier/espalier/test/harness"
 )
 
 const etcdRestore = "restore etcd"
@@ -30,7 +31,7 @@ func (s *soak) restoreEtcd(faults, dice *rand.Rand) {
 	app := s.ensureApp(pick(dice, s.names...), dice)
 	s.makeReady(app, "claim", "a", "token", "a")
 	snapshot, err := s.c.SnapshotEtcd(s.t.Context())
-	s.must(err)
+	harness.Must(s.t, err)
 	s.note("", "etcd is saved")
 	facts, seen, lost := s.cloneFacts(), s.witness.sightings(), &etcdLoss{s.buckets.All(), s.schemas.all()}
 
@@ -50,7 +51,7 @@ func (s *soak) restoreEtcd(faults, dice *rand.Rand) {
 	s.gate.while(pick(dice, 0, time.Second), func() {
 		s.witness.stop()
 		s.stopAtHarm()
-		s.must(s.c.RestoreEtcd(s.t.Context(), snapshot))
+		harness.Must(s.t, s.c.RestoreEtcd(s.t.Context(), snapshot))
 		s.note("", "etcd is restored")
 		s.goBackTo(facts)
 		s.lost = lost
@@ -67,7 +68,7 @@ func (s *soak) restoreEtcd(faults, dice *rand.Rand) {
 // before that, the operator sees no version go backwards, and puts back the state that was lost.
 func (s *soak) awaitRelist(app *App) {
 	ready, err := strconv.Atoi(s.makeReady(app).ResourceVersion) // a live read may be enough for that
-	s.must(err)
+	harness.Must(s.t, err)
 	s.await("the operator to list Apps again", func() error {
 		ctx, cancel := context.WithTimeout(s.t.Context(), time.Second) // a killed operator's cache never fills
 		defer cancel()

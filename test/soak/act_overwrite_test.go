@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -85,14 +86,14 @@ func (s *soak) apply(manifest, live *App) error {
 	before.ResourceVersion, manifest.ResourceVersion = "", live.ResourceVersion // so that it is in the patch
 	last := []byte(live.Annotations[corev1.LastAppliedConfigAnnotation])
 	patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(last, s.encode(manifest), s.encode(before))
-	s.must(err)
+	harness.Must(s.t, err)
 	*live = App{ObjectMeta: s.meta(live.Name)}
 	return s.c.Client.Patch(s.t.Context(), live, client.RawPatch(types.MergePatchType, patch), client.FieldOwner("kubectl-client-side-apply"))
 }
 
 func (s *soak) encode(app *App) []byte {
 	text, err := json.Marshal(app)
-	s.must(err)
+	harness.Must(s.t, err)
 	return text
 }
 
@@ -116,7 +117,7 @@ func (s *soak) overwrite(app *App, write func(live *App) error) {
 			after := before.DeepCopy()
 			s.deletes.change(app.Name, func() wish {
 				if err := write(after); !apierrors.IsConflict(err) {
-					s.must(err)
+					harness.Must(s.t, err)
 					app.Spec, done = after.Spec, true
 				}
 				return wishOf(app)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -67,7 +68,7 @@ func (s *soak) ensureApp(name string, dice *rand.Rand) *App {
 // live reads an App from the API server.
 func (s *soak) live(name string) *App {
 	app := &App{}
-	s.must(s.c.Client.Get(s.t.Context(), client.ObjectKey{Namespace: s.namespace, Name: name}, app))
+	harness.Must(s.t, s.c.Client.Get(s.t.Context(), client.ObjectKey{Namespace: s.namespace, Name: name}, app))
 	return app
 }
 

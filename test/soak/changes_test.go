@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/faults/bucket"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -86,7 +87,7 @@ func (s *soak) createApp(name string, spec workload.AppSpec) (what string) {
 		if apierrors.IsAlreadyExists(err) { // the last of that name is still terminating
 			return s.deletes.last(name)
 		}
-		s.must(err)
+		harness.Must(s.t, err)
 		s.apps[name], what = app, "App created"
 		return wishOf(app)
 	})
@@ -118,7 +119,7 @@ func (s *soak) setSpec(app *App, spec workload.AppSpec) {
 	edited := app.DeepCopy()
 	edited.Spec = spec
 	s.deletes.change(app.Name, func() wish {
-		s.must(s.c.Client.Patch(s.t.Context(), edited.DeepCopy(), client.MergeFrom(app)))
+		harness.Must(s.t, s.c.Client.Patch(s.t.Context(), edited.DeepCopy(), client.MergeFrom(app)))
 		app.Spec = spec
 		return wishOf(app)
 	})
@@ -133,13 +134,13 @@ func (s *soak) setInput(name, text string) string {
 	case text == was:
 		return ""
 	case text == "":
-		s.must(s.c.Client.Delete(s.t.Context(), secret))
+		harness.Must(s.t, s.c.Client.Delete(s.t.Context(), secret))
 		delete(s.foreign, idOf(secret))
 		return "referenced Secret changed"
 	case was == "":
-		s.must(s.c.Client.Create(s.t.Context(), secret))
+		harness.Must(s.t, s.c.Client.Create(s.t.Context(), secret))
 	default:
-		s.must(s.c.Client.Update(s.t.Context(), secret))
+		harness.Must(s.t, s.c.Client.Update(s.t.Context(), secret))
 	}
 	s.foreign[idOf(secret)] = secret.ResourceVersion
 	return "referenced Secret changed"
@@ -196,7 +197,7 @@ func (s *soak) patch(obj client.Object, patch, what string) string {
 
 // found returns what was done, or nothing if the object did not exist.
 func (s *soak) found(err error, what string) string {
-	if s.must(client.IgnoreNotFound(err)); err != nil {
+	if harness.Must(s.t, client.IgnoreNotFound(err)); err != nil {
 		return ""
 	}
 	return what
@@ -226,7 +227,7 @@ func (s *soak) copyMarks(original client.Object) string {
 }
 
 func (s *soak) createForeign(obj client.Object) {
-	s.must(s.c.Client.Create(s.t.Context(), obj, client.FieldOwner("other")))
+	harness.Must(s.t, s.c.Client.Create(s.t.Context(), obj, client.FieldOwner("other")))
 	s.foreign[idOf(obj)] = obj.GetResourceVersion()
 }
 

@@ -12,6 +12,7 @@ import (
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/espalier/espalier/dependent"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -63,7 +64,7 @@ func (s *soak) build(older bool) *workflow.Workflow[*App] {
 		config.DependsOn(&g.Password)
 	}
 	w, err := b.Build()
-	s.must(err)
+	harness.Must(s.t, err)
 	return w
 }
 

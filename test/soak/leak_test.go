@@ -25,6 +25,7 @@ import (
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/faults/bucket"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 	"github.com/espalier/espalier/workflow"
 )
@@ -162,24 +163,17 @@ func (v *visits) startOperator() {
 		workload.Object[*corev1.Secret]{Desired: password, CreateOnce: true},
 		v.buckets.External(),
 	})
-	v.must(err)
+	harness.Must(v.t, err)
 	mgr, err := manager.New(v.c.Config, workflow.Narrow(manager.Options{
 		Scheme: workload.NewScheme(), Logger: logr.Discard(), Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true), MaxConcurrentReconciles: 16},
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{v.namespace: {}}},
 	}, w))
-	v.must(err)
-	v.must(w.SetupWithManager(discardEvents(mgr, mgr.GetEventRecorder)))
+	harness.Must(v.t, err)
+	harness.Must(v.t, w.SetupWithManager(discardEvents(mgr, mgr.GetEventRecorder)))
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(v.t.Context()) }()
-	v.t.Cleanup(func() { v.must(<-stopped) })
-}
-
-func (v *visits) must(err error) {
-	v.t.Helper()
-	if err != nil {
-		v.t.Fatal(err)
-	}
+	v.t.Cleanup(func() { harness.Must(v.t, <-stopped) })
 }
 
 // comeAndGo takes a batch of new Apps through their lives. Some end behind a finalizer,
@@ -192,7 +186,7 @@ func (v *visits) comeAndGo(whileReady func()) {
 		if v.count%2 == 0 {
 			app.Spec.Values = map[string]string{"bucket": "a"}
 		}
-		v.must(v.c.Client.Create(v.t.Context(), app))
+		harness.Must(v.t, v.c.Client.Create(v.t.Context(), app))
 	}
 	cluster.Eventually(v.t, "a batch to be Ready", func(ctx context.Context) error {
 		var apps workload.AppList
@@ -206,7 +200,7 @@ func (v *visits) comeAndGo(whileReady func()) {
 		return err
 	})
 	whileReady()
-	v.must(v.c.Client.DeleteAllOf(v.t.Context(), &App{}, here))
+	harness.Must(v.t, v.c.Client.DeleteAllOf(v.t.Context(), &App{}, here))
 	cluster.Eventually(v.t, "a batch to be gone", func(ctx context.Context) error {
 		var apps workload.AppList
 		var secrets corev1.SecretList

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/faults/bucket"
+	"github.com/espalier/espalier/test/harness"
 	"github.com/espalier/espalier/test/workload"
 )
 
@@ -129,8 +130,8 @@ func (s *soak) objects() (objects []client.Object) {
 	for _, list := range []client.ObjectList{
 		&workload.AppList{}, &corev1.ConfigMapList{}, &corev1.SecretList{}, &corev1.PersistentVolumeClaimList{}, &rbacv1.ClusterRoleList{},
 	} {
-		s.must(s.c.Client.List(s.t.Context(), list, client.InNamespace(s.namespace)))
-		s.must(meta.EachListItem(list, func(item runtime.Object) error {
+		harness.Must(s.t, s.c.Client.List(s.t.Context(), list, client.InNamespace(s.namespace)))
+		harness.Must(s.t, meta.EachListItem(list, func(item runtime.Object) error {
 			if obj := item.(client.Object); obj.GetNamespace() != "" || s.appOf(obj.GetName()) != "" {
 				objects = append(objects, obj)
 			}
@@ -249,7 +250,7 @@ func (s *soak) sweep() {
 	objects := s.objects()
 	for _, obj := range objects {
 		if s.isLoose(obj) {
-			s.must(client.IgnoreNotFound(s.c.Client.Delete(s.t.Context(), obj)))
+			harness.Must(s.t, client.IgnoreNotFound(s.c.Client.Delete(s.t.Context(), obj)))
 			s.changes["loose object swept"]++
 		}
 	}

@@ -117,7 +117,7 @@ func (s *soak) handOver(standby *replica) {
 	s.note("", "the standby leads")
 	s.operator = standby
 	s.faults.moveTo(standby.Proxy)
-	s.must(s.lead(standby))
+	harness.Must(s.t, s.lead(standby))
 }
 
 // awaitPass waits until the operator that runs now has begun a pass for an App.

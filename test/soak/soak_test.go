@@ -160,13 +160,6 @@ func newSoak(t *testing.T, c *cluster.Cluster) *soak {
 	return s
 }
 
-func (s *soak) must(err error) {
-	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
-}
-
 // storm makes changes until the acts are done, the faults have reached a total, and there has been a kill.
 func (s *soak) storm(dice *rand.Rand, total int, acts []act) {
 	deadline := time.Now().Add(roundLimit)

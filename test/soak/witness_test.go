@@ -13,6 +13,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/espalier/espalier/test/harness"
 )
 
 // witness watches for the harm that a later repair would hide from the model.
@@ -39,27 +41,27 @@ func newSightings() sightings {
 func (s *soak) startWitness(seen sightings) {
 	w := &witness{harm: &s.harm, seen: seen, released: map[types.UID]types.UID{}}
 	c, err := cache.New(s.c.Config, cache.Options{Scheme: s.c.Client.Scheme(), DefaultNamespaces: map[string]cache.Config{s.namespace: {}}})
-	s.must(err)
+	harness.Must(s.t, err)
 	for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}, &corev1.ServiceAccount{}} {
 		informer, err := c.GetInformer(s.t.Context(), kind)
-		s.must(err)
+		harness.Must(s.t, err)
 		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { w.see(obj, false) },
 			UpdateFunc: w.seeChange,
 			DeleteFunc: func(obj any) { w.see(obj, true) },
 		})
-		s.must(err)
+		harness.Must(s.t, err)
 	}
 	apps, err := c.GetInformer(s.t.Context(), &App{})
-	s.must(err)
+	harness.Must(s.t, err)
 	_, err = apps.AddEventHandler(s.judgeSlots())
-	s.must(err)
+	harness.Must(s.t, err)
 	ctx, cancel := context.WithCancel(s.t.Context())
 	stopped := make(chan error, 1)
 	go func() { stopped <- c.Start(ctx) }()
 	w.stop = sync.OnceFunc(func() {
 		cancel()
-		s.must(<-stopped)
+		harness.Must(s.t, <-stopped)
 	})
 	s.t.Cleanup(w.stop)
 	c.WaitForCacheSync(ctx)
