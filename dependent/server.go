@@ -24,8 +24,10 @@ type Server struct {
 // Server returns the API server's version and APIs. They are asked for when the dependent is new or its
 // inputs have changed. They are no input themselves, so a new API does not make it run.
 //
-// Without a manager, the client must have the method Discovery of a kubernetes.Clientset, as that
-// of the commands has. Otherwise there is nobody to ask, and the result is the zero Server.
+// It works under a manager, and in the commands that use a cluster. A client that you give to ForClient,
+// Plan, Explain or the test kit needs the method below, or the result is the zero Server:
+//
+//	Discovery() discovery.DiscoveryInterface
 func (s *Scope) Server() (Server, error) {
 	server, err := s.inner().Server()
 	return Server(server), err

@@ -38,7 +38,7 @@ func (o *operator[P]) explainByName(ctx context.Context, where *target, name str
 		primary, err = o.get(ctx, c, name)
 	}
 	if err == nil {
-		explanation, err = o.w.Explain(ctx, c.Client, primary)
+		explanation, err = o.w.Explain(ctx, c, primary)
 	}
 	return primary, explanation, err
 }

@@ -62,7 +62,7 @@ The exit code is 0 if nothing would change, 1 if something would, and 2 if anyth
 		if err != nil {
 			return err
 		}
-		return o.report(command, c.Client, primaries, output)
+		return o.report(command, c, primaries, output)
 	}
 	return command
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/test/workload"
@@ -48,6 +50,21 @@ func ExampleOn() {
 	_ = func(t *testing.T, w *workflow.Workflow[*workload.App], envtest client.Client) {
 		k := workflowtest.On(t, w, envtest, workload.NewApp("", "web"))
 		k.Converge().WantState(workflow.Ready, "Dashboards")
+	}
+}
+
+type withDiscovery struct {
+	client.Client
+	discovery discovery.DiscoveryInterface
+}
+
+func (c withDiscovery) Discovery() discovery.DiscoveryInterface { return c.discovery }
+
+// A workflow that calls Scope.Server, as one with a Helm chart does, needs a client that has discovery.
+func ExampleOn_discovery() {
+	_ = func(t *testing.T, w *workflow.Workflow[*workload.App], envtest client.Client, config *rest.Config) {
+		c := withDiscovery{envtest, discovery.NewDiscoveryClientForConfigOrDie(config)}
+		workflowtest.On(t, w, c, workload.NewApp("", "web")).Converge()
 	}
 }
 

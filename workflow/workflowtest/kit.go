@@ -86,6 +86,7 @@ func NewWithCRDs[P client.Object](t testing.TB, w *workflow.Workflow[P], scheme 
 }
 
 // On is [New] for any client that does not read from a cache, such as envtest's.
+// A dependent's Scope.Server has an answer only if the client has a Discovery method; see the example.
 func On[P client.Object](t testing.TB, w *workflow.Workflow[P], c client.Client, primary P, given ...client.Object) *Kit[P] {
 	t.Helper()
 	k := &Kit[P]{Client: c, t: t, workflow: w, clock: clocktesting.NewFakePassiveClock(time.Now())}

@@ -10,8 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -68,6 +70,9 @@ func (r *recorder) Create(ctx context.Context, obj client.Object, options ...cli
 func (r *recorder) Delete(ctx context.Context, obj client.Object, options ...client.DeleteOption) error {
 	return r.record(ctx, "delete", obj, func() error { return r.Client.Delete(ctx, obj, options...) })
 }
+
+// Discovery passes on that of the test's client, for a dependent that asks for the server's version.
+func (r *recorder) Discovery() discovery.DiscoveryInterface { return cluster.DiscoveryOf(r.Client) }
 
 func (r *recorder) Status() client.SubResourceWriter { return statusRecorder{r.Client.Status(), r} }
 
