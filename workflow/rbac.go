@@ -21,8 +21,8 @@ import (
 // Rules returns the least permissions that the workflow needs under a manager, with
 // those that its dependents declare. The mapper gives the kinds' resources and scopes.
 //
-// What only a pass can tell must be declared in a dependent's Rules: patch on the
-// primary, for an object in another namespace; get on the kind of an owner from which
+// What the declaration does not tell must be in a dependent's Rules: patch on the primary,
+// under [Shard] or for an object in another namespace; get on the kind of an owner from which
 // it adopts; list on the kind of a CRD that it owns; list on pods and patch on the primary, to
 // recreate a StatefulSet with a new claim template; and whatever a Role or a binding that it owns grants.
 // A workflow that has a Manifests or a [Rollout] needs [Workflow.RulesFor].

@@ -53,6 +53,7 @@ func (o *operator[P]) rbac() *cobra.Command {
 	name := flags.String("name", "", "The role's name, in place of the workflow's; with --check, the start of the names to count")
 	elect := flags.Bool("leader-election", false, "Add a Role for leader election")
 	rollout := flags.Bool("rollout", false, "Add the right to patch the primaries, for an operator that has a Rollout")
+	shards := flags.Bool("shards", false, "Add the right to patch the primaries, for an operator that uses workflow.Shard")
 	check := flags.Bool("check", false, "Compare with the roles in -f; exit with 1 if they lack a rule")
 	discover := flags.Bool("discover", false, "Ask the cluster for the kinds' plurals and scopes")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -79,7 +80,7 @@ func (o *operator[P]) rbac() *cobra.Command {
 			mapper.RESTMapper = c.RESTMapper()
 		}
 		var options []workflow.SetupOption
-		if *rollout {
+		if *rollout || *shards { // both store an entry on the primary, and need nothing else for it
 			options = append(options, workflow.Rollout(workflow.RolloutOptions[P]{AtOnce: 1}))
 		}
 		samples, given, err := o.samples(command, known, documents)
