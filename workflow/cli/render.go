@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -38,7 +39,7 @@ func (o *operator[P]) render() *cobra.Command {
 		if in.known.guesses(o.kind.GroupKind()) {
 			warn(command, "There is no CRD for %s, so no defaults are applied; give it with another -f.", o.kind.Kind)
 		}
-		if slices.ContainsFunc(o.w.Graph(), func(v workflow.Vertex) bool { return v.Kind == o.kind.Kind }) {
+		if slices.ContainsFunc(o.w.Graph(), func(v workflow.Vertex) bool { return slices.Contains(strings.Split(v.Kind, ", "), o.kind.Kind) }) {
 			in.others = slices.Concat(in.others, in.primaries) // one primary may refer to another
 		}
 
