@@ -90,13 +90,14 @@ func (s *Scope) Act(action Action, subject string, fn func() error) error {
 	return nil
 }
 
-// Admit returns nil if the dependent may act now, and unless that is a Create, for the rest of the method.
-// If the change must wait for a slot in a rollout, or for its item's turn in an Each, return the error as it is.
-// A Create need not wait, nor an Update that is a repair; see [Scope.Wants].
+// Admit asks whether a change may be made now, or must wait for a slot in a rollout or for its item's turn
+// in an Each. Return its error as it is. A Create never waits, nor does an Update that is a repair; see [Scope.Wants].
+// Once any other action than Create is admitted, so are all later changes in this call of the method.
 //
-// [Scope.Act] asks by itself. Call Admit first if something is stored before
-// the act, or to pass works. That judges the thing as it is, and may be nil: a broken one needs no slot.
-// If it also provides the thing, descendants go on with that. Otherwise their changes wait for this one.
+// [Scope.Act] asks by itself. Call Admit before it if you store state first, or have a works function.
+//
+// works, which may be nil, returns nil if the thing works as it is. A broken thing is changed without a slot.
+// If works calls [Provide], descendants go on with that value while the change waits. If not, their changes wait too.
 func (s *Scope) Admit(action Action, works func() error) error {
 	err := s.admit(action, works)
 	if err == nil && action != Create {
@@ -105,9 +106,12 @@ func (s *Scope) Admit(action Action, works func() error) error {
 	return err
 }
 
-// Wants says what the dependent should be now, as any text that changes with that. Call it in each Converge, before
-// an act. An Update is then a repair if this process has seen the dependent provided for the same text. Without
-// Wants, it is one only if the inputs are the same and no event or Volatile has made the dependent run.
+// Wants tells a repair of drift from a change. Call it in each Converge, before any act, with a text that
+// stands for what is desired. An Update is a repair if the dependent has already called [Provide] for the same
+// text, in this process.
+//
+// Without Wants, an Update is a repair only if the inputs are unchanged, no event has made the dependent
+// run, and it is not Volatile.
 func (s *Scope) Wants(text string) {
 	defer s.inner().Lock()()
 	s.inner().Wants(content.HashTexts(1, text))
@@ -128,7 +132,7 @@ func (s *Scope) admit(action Action, works func() error) error {
 // Record records a change as [Scope.Act] does, for one that has come about in another way.
 func (s *Scope) Record(action Action, subject string) {
 	inner := s.inner()
-	inner.Lock()()
+	defer inner.Lock()()
 	change := report.Change{Action: actions[action].done, Subject: report.Subject{Key: client.ObjectKey{Name: subject}}}
 	if actions[action].repairs && inner.Drifted() {
 		change.Drift = "it was changed or deleted"
@@ -160,8 +164,8 @@ func (s *Scope) Marks() (marks []string) {
 
 var plainKey = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
-// Retained reports whether the dependent must be kept. Remove and Prune are then not called,
-// so this is for a kind whose Remove may be called by another.
+// Retained reports whether the dependent must be kept. The workflow then calls neither Remove nor
+// Prune. Check it in a Remove that another kind may call, as one that embeds yours would.
 func (s *Scope) Retained() (bool, error) {
 	retained, _, err := s.inner().Retained()
 	return retained, err
@@ -187,7 +191,7 @@ func (s *Scope) ValueOnly() bool { return s.inner().Peeking() }
 // that is being removed then knows that it is no use to wait for it.
 func (s *Scope) Missing() { s.inner().Missing() }
 
-// Explain gives the reason for an outcome that is no error.
+// Explain sets the reason in the outcome of a method that returns nil, such as "it is optional".
 func (s *Scope) Explain(reason string) {
 	defer s.inner().Lock()()
 	s.inner().Explain(reason)

@@ -233,6 +233,38 @@ func ExampleLoadState() {
 	// {"primary":"shop/web","dependents":{"It":{"ids":["shop/web/2.19.1"]}}}
 }
 
+func ExampleJoin() {
+	waiting := dependent.Wait("the first is starting")
+	fmt.Println(dependent.IsWait(dependent.Join(waiting, nil)))
+	err := dependent.Join(waiting, errors.New("the second has failed"))
+	fmt.Println(dependent.IsWait(err), err)
+	// Output:
+	// true
+	// false the second has failed; the first is starting
+}
+
+// sited is a published that keeps its site, to read its state where there is no Scope.
+type sited struct {
+	published
+	site *dependent.Site
+}
+
+func (p *sited) Declare(site *dependent.Site) (dependent.Declaration[*v1.App], error) {
+	p.site = site
+	return p.published.Declare(site)
+}
+
+func ExampleStoredState() {
+	p := &sited{published: published{store: store{}}}
+	g := play(p)
+	g.addPage()
+	g.pass()
+	fmt.Println(dependent.StoredState[dependent.Things](p.site, g.app))
+	// Output:
+	// Ready [Created "shop/web/2.19.1"]
+	// {[shop/web/2.19.1]} <nil>
+}
+
 func ExampleWatch() {
 	g := play(&published{store: store{}})
 	g.pass()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"slices"
+	"testing/fstest"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,18 @@ func ExampleManifests() {
 	}
 	show(&cache)
 	// Output: Ready [Created ServiceAccount shop/cache Created Service shop/cache]
+}
+
+func ExampleLoadManifests() {
+	_, err := dependent.LoadManifests(fstest.MapFS{"db/service.yaml": {Data: []byte(`apiVersion: v1
+kind: Service
+metadata: {name: cache}
+spec:
+  ports:
+  - port: "6379"
+`)}})
+	fmt.Println(err)
+	// Output: db/service.yaml: Service cache: line 6: spec.ports[0].port must be a whole number, not "6379" in quotes
 }
 
 func ExampleDefaultRetain() {

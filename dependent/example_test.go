@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,30 +14,10 @@ import (
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/eventsource"
 	v1 "github.com/espalier/espalier/test/workload"
-	"github.com/espalier/espalier/workflow"
-	"github.com/espalier/espalier/workflow/workflowtest"
 )
 
 // show runs one pass of a single dependent for a new App, and prints its outcome.
-func show(d dependent.Dependent[*v1.App]) {
-	check := func(err error) {
-		if err != nil {
-			log.Fatal(err)
-		}
-	}
-	ctx, c, app := context.Background(), workflowtest.NewFakeClient(v1.NewScheme()), v1.NewApp("shop", "web")
-	check(c.Create(ctx, app))
-	b := workflow.New[*v1.App]("example")
-	b.Add("It", d)
-	w, err := b.Build()
-	check(err)
-	passes, err := w.ForClient(c)
-	check(err)
-	result, err := passes.Run(ctx, app)
-	check(err)
-	outcome := result.Of("It")
-	fmt.Println(strings.TrimSpace(fmt.Sprintln(outcome.State, outcome.Changes, outcome.Reason)))
-}
+func show(d dependent.Dependent[*v1.App]) { play(d).pass() }
 
 func ExampleObject() {
 	server := dependent.Object[*v1.App, *appsv1.Deployment]{
