@@ -27,6 +27,7 @@ type replica struct {
 	*harness.Operator
 	manager  manager.Manager
 	workflow *workflow.Workflow[*App]
+	shard    string
 }
 
 // newReplica starts the leader if there is none, and otherwise a standby, which only watches Apps.
@@ -39,12 +40,18 @@ func (s *soak) newReplica() *replica {
 	r.Operator = harness.Start(s.t, s.c, harness.Config{
 		Namespaces: []string{s.namespace}, Proxy: p,
 		Options: func(o manager.Options) manager.Options {
-			r.workflow = s.build(s.older)
+			r.workflow, r.shard = s.build(s.older), ""
 			o.Logger = logr.New(passLog{LogSink: o.Logger.GetSink(), begins: s.deletes.passBegins})
 			o.Controller.Logger = o.Logger
 			switch s.cache {
 			case "narrowed":
 				o = workflow.Narrow(o, r.workflow)
+			case "blue", "green": // each of these shards takes all Apps, so a change between them is a move
+				o.LeaderElectionID, r.shard = "soak", s.cache
+				var err error
+				o, err = workflow.Shard(o, schedule.Shard{Name: r.shard, Unlabelled: true}, r.workflow)
+				harness.Must(s.t, err)
+				o.LeaderElection = false // the soak says who leads
 			case "stripped":
 				o.Cache.DefaultTransform = cache.TransformStripManagedFields()
 			}

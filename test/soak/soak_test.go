@@ -1,6 +1,7 @@
 package soak_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -100,7 +101,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("round %d: %d faults and %d acts after %v", round, s.faults.tally().total(), s.acts.total(), time.Since(began).Round(time.Second))
 	}
 
-	s.cache, s.lean = "whole", *leanFlag
+	s.cache, s.lean = cmp.Or(s.operator.shard, "whole"), *leanFlag // a move would not be silent
 	s.operator.Restart()
 	s.operator.AssertSilent("after a restart")
 	for _, app := range s.apps {
@@ -175,7 +176,7 @@ func (s *soak) storm(dice *rand.Rand, total int, acts []act) {
 // It does some of the acts among them, and returns the rest.
 func (s *soak) episode(dice *rand.Rand, acts []act) []act {
 	focus := pick(dice, s.names...)
-	s.cache = pick(dice, "whole", "whole", "narrowed", "stripped")
+	s.cache = pick(dice, "whole", "whole", "narrowed", "stripped", "blue", "green")
 	s.lean = pick(dice, true, *leanFlag)
 	s.faults.setOutage(outage{focus, pick(dice, "", "", "apps", "apps", "configmaps", "clusterroles")})
 	wasOlder := s.older
