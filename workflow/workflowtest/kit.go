@@ -97,7 +97,10 @@ func On[P client.Object](t testing.TB, w *workflow.Workflow[P], c client.Client,
 	}
 	kind, err := c.GroupVersionKindFor(primary)
 	k.must(err)
-	k.recorder = &recorder{Client: c, primary: objectID{kind, client.ObjectKeyFromObject(k.primary)}, written: map[objectID]string{}}
+	k.recorder = &recorder{Client: c, primary: objectID{kind, client.ObjectKeyFromObject(k.primary)}, anyKinds: map[string]bool{}, written: map[objectID]string{}}
+	for _, v := range w.Graph() {
+		k.recorder.anyKinds[v.Name] = v.AnyKinds
+	}
 	k.recorder.take()
 	k.Restart()
 	return k

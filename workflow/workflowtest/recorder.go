@@ -15,13 +15,15 @@ import (
 
 	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
 // recorder notes the writes that a pass makes, and fails those it is told to.
 type recorder struct {
 	client.Client
-	primary objectID
+	primary  objectID
+	anyKinds map[string]bool // by dependent, as in its Vertex
 
 	mu sync.Mutex
 	sent
@@ -58,10 +60,11 @@ func (r *recorder) Patch(ctx context.Context, obj client.Object, patch client.Pa
 	return r.record(ctx, "update", obj, write)
 }
 
-// Create notes what a function creates by its Scope's client. A pass's own creates are part of an apply.
+// Create notes what a kind with a Manifests creates beside that, such as a chart's hooks. A pass's own
+// creates are part of an apply, and users' tests rely on it that those of any other function are not listed.
 func (r *recorder) Create(ctx context.Context, obj client.Object, options ...client.CreateOption) error {
 	write := func() error { return r.Client.Create(ctx, obj, options...) }
-	if len(new(client.CreateOptions).ApplyOptions(options).DryRun) > 0 || engine.Caller(ctx) == "" {
+	if len(new(client.CreateOptions).ApplyOptions(options).DryRun) > 0 || !r.anyKinds[member.Declared(engine.Caller(ctx))] {
 		return write()
 	}
 	return r.record(ctx, "create", obj, write)
