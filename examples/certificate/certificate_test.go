@@ -145,8 +145,7 @@ func TestItIsSilentWhenUnchangedAndAfterARestart(t *testing.T) {
 	f.Proxy.Reset()
 	f.AwaitPass(func() { f.Must(f.Patch(f.app, `{"metadata":{"labels":{"team":"shop"}}}`)) })
 	f.AssertSilent("after a change that does not concern it")
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 }
 
 func TestADamagedSecretIsReplaced(t *testing.T) {

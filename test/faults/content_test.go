@@ -70,8 +70,7 @@ func (f *fixture) serveKind(crd *apiextensionsv1.CustomResourceDefinition) {
 func (f *fixture) assertSilentAcrossRestart() {
 	f.T.Helper()
 	f.assertStaysSilent()
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 }
 
 const clearFields = `{"metadata":{"managedFields":[{}]}}`

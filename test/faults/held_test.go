@@ -47,8 +47,7 @@ func TestFault65PausedTakeoverSeesTheObjects(t *testing.T) {
 		f.Create(f.configMap("a-adopted"))
 		f.awaitReady()
 		f.assertStaysSilent()
-		f.Restart()
-		f.AssertSilent("after a restart")
+		f.AssertRestartIsSilent()
 		for _, obj := range append(earlier, f.configMap("a-adopted")) {
 			if len(read(f, obj).GetAnnotations()) > 0 {
 				t.Errorf("%s has been written to: %v", obj.GetName(), obj.GetAnnotations())

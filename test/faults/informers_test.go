@@ -110,9 +110,7 @@ func (f *fixture) assertFollowsToken(namespace string) {
 	f.awaitReason("Converged")
 	f.Must(f.Patch(token, `{"stringData":{"version":"2"}}`))
 	f.awaitVersion("a-config", "2")
-	f.Settle()
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 }
 
 func TestFault66RefFindsWhatTheCacheHides(t *testing.T) {

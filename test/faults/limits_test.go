@@ -76,8 +76,7 @@ func TestFault21ShortNamesAreValidStableAndDistinct(t *testing.T) {
 	if created := f.Proxy.Requests().Where(isCreation); len(created) != 4 {
 		t.Errorf("want two objects for each App, got:\n%v", created)
 	}
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 }
 
 // Not beside the other tests: a thousand writes in a row need the API server to themselves.

@@ -142,8 +142,7 @@ func TestFault83ManyExpiredJobsRunOnceForEachChange(t *testing.T) {
 	}}}))
 	f.Create(f.app)
 	awaitExpired(jobs)
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 	f.setVersion("2")
 	awaitExpired(jobs + 1)
 }

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -69,19 +69,18 @@ func CheckCondition(ctx context.Context, c client.Reader, obj client.Object, nam
 	if err := c.Get(ctx, client.ObjectKeyFromObject(obj), obj); err != nil {
 		return metav1.Condition{}, err
 	}
-	var content struct {
-		Status struct {
-			Conditions []metav1.Condition `json:"conditions"`
-		} `json:"status"`
-	}
-	data, err := json.Marshal(obj)
-	if err == nil {
-		err = json.Unmarshal(data, &content)
-	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 	if err != nil {
 		return metav1.Condition{}, err
 	}
-	found := meta.FindStatusCondition(content.Status.Conditions, name)
+	var reported struct {
+		Conditions []metav1.Condition `json:"conditions"`
+	}
+	written, _ := content["status"].(map[string]any)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(written, &reported); err != nil {
+		return metav1.Condition{}, err
+	}
+	found := meta.FindStatusCondition(reported.Conditions, name)
 	matches := found != nil && found.Status == status && found.ObservedGeneration == obj.GetGeneration()
 	for _, part := range parts {
 		matches = matches && strings.Contains(found.Message, part)
@@ -111,7 +110,6 @@ func AwaitOrphaned(t testing.TB, c *cluster.Cluster, obj client.Object) {
 	t.Helper()
 	cluster.Eventually(t, "the dependents of "+obj.GetName()+" are orphaned", func(ctx context.Context) error {
 		live := obj.DeepCopyObject().(client.Object)
-		live.SetFinalizers(nil) // decoding leaves alone what the response lacks
 		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(obj), live); err != nil {
 			return client.IgnoreNotFound(err)
 		}

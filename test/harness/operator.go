@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -40,15 +42,18 @@ type Config struct {
 	Setup func(manager.Manager) error
 	// Proxy, if set, is used in place of an administrator's.
 	Proxy *proxy.Proxy
+	// PassBegins, if set, is called with the primary's name before each pass does anything.
+	PassBegins func(name string)
 }
 
 // Operator is a manager that runs until its test ends.
 type Operator struct {
 	Proxy *proxy.Proxy
 
-	t      testing.TB
-	config Config
-	stop   func()
+	t       testing.TB
+	cluster *cluster.Cluster
+	config  Config
+	stop    func()
 
 	passes passCount
 
@@ -68,7 +73,8 @@ func Run[P client.Object](t testing.TB, c *cluster.Cluster, namespace string, w 
 // Start starts an operator. If the test fails, the operator's last logs are printed.
 func Start(t testing.TB, c *cluster.Cluster, config Config) *Operator {
 	t.Helper()
-	o := &Operator{Proxy: config.Proxy, t: t, config: config}
+	o := &Operator{Proxy: config.Proxy, t: t, cluster: c, config: config}
+	o.passes.begins = config.PassBegins
 	if o.Proxy == nil {
 		o.Proxy = c.Proxy(t)
 	}
@@ -174,20 +180,27 @@ func (o *Operator) AwaitPass(cause func()) {
 	})
 }
 
-// Settle waits until the operator has run no pass and sent nothing for half a second.
+// Settle waits until the operator has run no pass and sent nothing for half a second. On a busy
+// machine an event can be on its way for longer, so the silence must also outlast a few requests of our own.
 func (o *Operator) Settle() {
 	o.t.Helper()
 	var last [3]int
 	var since time.Time
-	cluster.Eventually(o.t, "the operator falls silent", func(context.Context) error {
+	var probed bool
+	cluster.Eventually(o.t, "the operator falls silent", func(ctx context.Context) error {
 		begun, ended := o.Passes()
-		if now := [3]int{begun, ended, len(o.Proxy.Requests())}; now != last || begun != ended || since.IsZero() {
-			last, since = now, time.Now()
+		switch now := [3]int{begun, ended, len(o.Proxy.Requests())}; {
+		case now != last || begun != ended || since.IsZero():
+			last, since, probed = now, time.Now(), false
+		case !probed:
+			probed = true
+			for range 2 { // only their time matters, and the server may be down on purpose
+				_ = o.cluster.Client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceDefault}, &corev1.Namespace{})
+			}
+		case time.Since(since) >= 500*time.Millisecond:
+			return nil
 		}
-		if time.Since(since) < 500*time.Millisecond {
-			return fmt.Errorf("it is still busy, after %d passes", begun)
-		}
-		return nil
+		return fmt.Errorf("it is still busy, after %d passes", begun)
 	})
 }
 
@@ -199,4 +212,12 @@ func (o *Operator) AssertSilent(when string) {
 	if sent := append(o.Proxy.Requests().Counted(), o.Proxy.Requests().Events()...); len(sent) > 0 {
 		o.t.Errorf("%s, the operator sent %v; want nothing", when, sent)
 	}
+}
+
+// AssertRestartIsSilent lets the operator finish its work, and fails the test if a new one then sends anything.
+func (o *Operator) AssertRestartIsSilent() {
+	o.t.Helper()
+	o.Settle()
+	o.Restart()
+	o.AssertSilent("after a restart")
 }

@@ -59,9 +59,7 @@ func TestATaskStartsAsDoneAndRunsForLaterKeys(t *testing.T) {
 		t.Errorf("the state is %s; want %s in it", state, stored)
 	}
 	m.upgrade("2")
-	m.Settle()
-	m.Restart()
-	m.AssertSilent("after a restart")
+	m.AssertRestartIsSilent()
 	m.upgrade("1") // which the status still names
 	m.wantSteps("2", "1")
 }

@@ -55,9 +55,7 @@ func TestANamedFinalizerIsOnEveryPrimary(t *testing.T) {
 	m.awaitFinalizers(earlierFinalizer)
 	m.edit(func(app *v1.App) { app.Finalizers = nil })
 	m.awaitFinalizers(earlierFinalizer)
-	m.Settle()
-	m.Restart()
-	m.AssertSilent("after a restart")
+	m.AssertRestartIsSilent()
 	m.Delete(m.app)
 	m.AwaitGone(m.app)
 }

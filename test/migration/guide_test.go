@@ -207,9 +207,7 @@ func TestATakeoverARollbackAndASecondTakeover(t *testing.T) {
 		if m.Stop(); toEspalier {
 			m.start(w)
 			m.AwaitReady(m.app)
-			m.Settle()
-			m.Restart()
-			m.AssertSilent("after the takeover and a restart")
+			m.AssertRestartIsSilent()
 		} else {
 			startEarlier()
 			m.Await("the earlier operator's first write", func(context.Context) error {

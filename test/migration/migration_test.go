@@ -118,6 +118,5 @@ func TestMovingARunningOperator(t *testing.T) {
 			t.Errorf("%T %s still has a field that the new code drops", obj, obj.GetName())
 		}
 	}
-	f.Restart()
-	f.AssertSilent("after the move and a restart")
+	f.AssertRestartIsSilent()
 }

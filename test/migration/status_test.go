@@ -61,8 +61,7 @@ func TestAHoldForTheWholeWorkflow(t *testing.T) {
 		t.Errorf("Ready is %+v", ready)
 	}
 	untouched()
-	m.Restart()
-	m.AssertSilent("after a restart")
+	m.AssertRestartIsSilent()
 
 	if plan, err := w.Plan(t.Context(), m.Client, m.app); err != nil || !plan.Paused || len(plan.Of("Core.Config").Changes) > 0 {
 		t.Errorf("the plan is %+v, %v", plan, err)
@@ -119,9 +118,7 @@ func TestACustomObservedGeneration(t *testing.T) {
 	m.setVersion("bad")
 	m.AwaitUnready(m.app)
 	want(1)
-	m.Settle()
-	m.Restart()
-	m.AssertSilent("after a restart")
+	m.AssertRestartIsSilent()
 	m.pause("true")
 	m.upgrade("2")
 	want(1)
@@ -216,9 +213,7 @@ func TestARestartSendsNoEventOfADependentThatWaitsForItsTurn(t *testing.T) {
 	m.AwaitReady(m.app)
 	m.AwaitReady(other)
 	m.awaitNotes("Checked", "all is well")
-	m.Settle()
-	m.Restart()
-	m.AssertSilent("after a restart")
+	m.AssertRestartIsSilent()
 }
 
 func TestEventsInTheKit(t *testing.T) {

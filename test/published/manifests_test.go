@@ -90,8 +90,7 @@ func run(t *testing.T, objects []client.Object) {
 	mu.Unlock()
 	f.AwaitPass(func() { f.Edit(app, func() { app.Labels = map[string]string{"unrelated": "edit"} }) })
 	f.AssertSilent("in a further pass")
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 
 	edited := map[string]bool{}
 	for _, obj := range objects {
@@ -107,8 +106,7 @@ func run(t *testing.T, objects []client.Object) {
 	f.AwaitReady(app)
 	f.Settle()
 	f.Proxy.Reset()
-	f.Restart()
-	f.AssertSilent("after the repairs and a restart")
+	f.AssertRestartIsSilent()
 
 	f.Delete(app, client.PropagationPolicy(metav1.DeletePropagationBackground))
 	f.AwaitGone(app)

@@ -73,6 +73,5 @@ func testReplacement(t *testing.T, loseAnswers bool) {
 	if data.UID == oldData.UID || *data.Spec.Replicas != 2 {
 		t.Errorf("the StatefulSet has UID %s and %d replicas; want a new one with 2", data.UID, *data.Spec.Replicas)
 	}
-	f.Restart()
-	f.AssertSilent("after the replacement and a restart")
+	f.AssertRestartIsSilent()
 }

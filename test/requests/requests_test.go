@@ -156,8 +156,7 @@ func TestAFurtherPassSendsNothing(t *testing.T) {
 
 func TestARestartSendsNothing(t *testing.T) {
 	f := converge(t, false)
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 }
 
 func TestOneEditIsOneWrite(t *testing.T) {
@@ -200,8 +199,7 @@ func TestSwitchingOffDeletesTwoObjects(t *testing.T) {
 	f.Settle()
 	wantRequests(t, f.Proxy.Requests().Counted(), "update apps a/status", "get apps a",
 		"delete deployments a-dashboards", "get deployments a-dashboards", "delete services a-dashboards", "get services a-dashboards")
-	f.Restart()
-	f.AssertSilent("after a restart with dashboards off")
+	f.AssertRestartIsSilent()
 }
 
 func TestARemovedReadyConditionComesBack(t *testing.T) {

@@ -74,8 +74,7 @@ func TestEditOfOneItemWritesOnlyItsObjects(t *testing.T) {
 
 	s.AwaitPass(func() { s.Must(s.Patch(s.app("db"), `{"metadata":{"labels":{"team":"a"}}}`)) })
 	s.AssertSilent("in a quiet pass")
-	s.Restart()
-	s.AssertSilent("after a restart")
+	s.AssertRestartIsSilent()
 
 	s.Must(s.Patch(s.configMap("p9"), `{"data":{"text":"drifted"}}`))
 	s.awaitText("p9", "1")

@@ -104,8 +104,7 @@ func TestManifestsForEachItem(t *testing.T) {
 	s.want("the writes", "delete configmaps/a, delete serviceaccounts/a, delete secrets/s", s.objectWrites())
 	s.want("the state", `{"primary":"`+s.Namespace+`/web","dependents":{"Tenants[b].Bundle/kinds":{"kinds":["v1/ServiceAccount","v1/ConfigMap"]}}}`,
 		s.stateOf(harness.Read(s.Fixture, a)))
-	s.Restart()
-	s.AssertSilent("after a restart")
+	s.AssertRestartIsSilent()
 }
 
 func TestAnAdditionToManifestsIsNoWayPastTheLine(t *testing.T) {

@@ -52,8 +52,7 @@ func TestPatchOfAnItem(t *testing.T) {
 	s.setPools("a=1 b=2 c=1")
 	has("map[a:1 b:2 c:1 own:theirs]")
 	s.want("the writes of the target", "apply configmaps/theirs", brief(s.sent().Writes().For("configmaps")))
-	s.Restart()
-	s.AssertSilent("after a restart")
+	s.AssertRestartIsSilent()
 
 	s.Stop()
 	s.set("db", "pools", "b=2 c=1")

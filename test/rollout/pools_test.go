@@ -170,8 +170,7 @@ func TestBadImageReachesOnePoolAndARevertHealsIt(t *testing.T) {
 	list("a=bad b=bad c=bad")()
 	d.Await("a new order", d.shows("a=1 b=bad c=1", no, "Pools[b].Nodes"))
 	d.wrote("")
-	d.Restart()
-	d.AssertSilent("after a restart")
+	d.AssertRestartIsSilent()
 
 	kills += d.awaitThroughKills("the revert", list("a=1 b=1 c=1"), d.shows("a=1 b=1 c=1", yes))
 	d.wrote("apply configmaps/b, apply deployments/b")

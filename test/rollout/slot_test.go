@@ -117,8 +117,7 @@ func TestStalledRolloutWarnsOnce(t *testing.T) {
 
 	f.AwaitPass(func() { f.label("a", "team", "x") })
 	f.AssertSilent("in a later pass")
-	f.Restart()
-	f.AssertSilent("after a restart")
+	f.AssertRestartIsSilent()
 	f.set("a", "other", "x")
 	f.stays(inLine, stalled)
 	warnings := slices.DeleteFunc(f.Events(), func(e eventsv1.Event) bool { return e.Reason != "RolloutStalled" })

@@ -44,8 +44,7 @@ func TestManifestsFromInstallToDeletion(t *testing.T) {
 
 			b.AwaitPass(func() { b.Edit(b.app, func() { b.app.Labels = map[string]string{"unrelated": "edit"} }) })
 			b.AssertSilent("after an edit that changes nothing")
-			b.Restart()
-			b.AssertSilent("after a restart")
+			b.AssertRestartIsSilent()
 
 			for name, patch := range map[string]string{"config": `{"data":{"mode":"x"}}`, "mouse": `{"spec":{"buttons":5}}`, "role": `{"rules":[]}`} {
 				b.AwaitPass(func() { b.Must(b.Patch(b.object(name), patch)) })
@@ -122,8 +121,7 @@ func TestManifestsStoreTheirKinds(t *testing.T) {
 		b.AwaitReady(b.app)
 		b.equal("the writes", b.writes(), "apply secret", "delete NS-role")
 		b.awaitState(`"Bundle/kinds":{"kinds":["v1/ConfigMap","v1/PersistentVolumeClaim","v1/Secret"]}`)
-		b.Restart()
-		b.AssertSilent("after a restart")
+		b.AssertRestartIsSilent()
 	})
 
 	t.Run("through a replace of the primary", func(t *testing.T) {
@@ -338,8 +336,7 @@ func TestManifestsDoNotRunAnExpiredJobAgain(t *testing.T) {
 	b.Must(client.IgnoreNotFound(b.Client.Delete(t.Context(), b.object("job"), client.PropagationPolicy(metav1.DeletePropagationBackground))))
 	b.AwaitGone(b.object("job"))
 	b.equal("the writes", b.change("config' job"), "apply config")
-	b.Restart()
-	b.AssertSilent("after a restart")
+	b.AssertRestartIsSilent()
 }
 
 func TestManifestsForgetAnExpiredJobWhenTheirRemovalHasHadToWait(t *testing.T) {
@@ -374,8 +371,7 @@ func TestManifestsWithTwoVersionsOfAKind(t *testing.T) {
 	b.manifests.Ready = func(*Scope, *App, client.Object) error { return nil }
 	b.equal("the writes", b.install("scaler1 second"), "apply one", "apply two")
 	defer b.keeps("scaler1")()
-	b.Restart()
-	b.AssertSilent("after a restart")
+	b.AssertRestartIsSilent()
 	b.equal("the writes", b.change("scaler2"), "apply one", "delete two")
 	b.awaitState(`"Bundle/kinds":{"kinds":["autoscaling/v2/HorizontalPodAutoscaler"]}`)
 }

@@ -167,9 +167,7 @@ func TestAPatchOfASecretIsSilentUnderAWebhook(t *testing.T) {
 		return nil
 	})
 	app := p.readyWith("a", `{metadata: {labels: {tier: gold}}, stringData: {password: one}}`)
-	p.Settle()
-	p.Restart()
-	p.AssertSilent("after a restart")
+	p.AssertRestartIsSilent()
 
 	state := harness.Read(p.Fixture, app).Annotations
 	p.Stop()
@@ -226,9 +224,7 @@ func TestAPatchOfThePrimaryItself(t *testing.T) {
 		return nil
 	})
 	p.AwaitReady(app)
-	p.Settle()
-	p.Restart()
-	p.AssertSilent("after a restart")
+	p.AssertRestartIsSilent()
 	p.deleteApp(app)
 }
 

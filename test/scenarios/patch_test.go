@@ -468,9 +468,7 @@ func TestAPlanPatchesWhatItWouldCreate(t *testing.T) {
 	p.w = w
 	p.start(nil)
 	p.AwaitReady(app)
-	p.Settle()
-	p.Restart()
-	p.AssertSilent("after a restart")
+	p.AssertRestartIsSilent()
 }
 
 func TestAPatchStopsAtTheFirstTimeouts(t *testing.T) {

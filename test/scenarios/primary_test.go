@@ -103,8 +103,7 @@ func TestNativePrimaries(t *testing.T) {
 		if writes := operator.Proxy.Requests().Writes(); len(writes) != 1 {
 			s.T.Errorf("the operator wrote %v; want only the mirror", writes)
 		}
-		operator.Restart()
-		operator.AssertSilent("after a restart")
+		operator.AssertRestartIsSilent()
 		s.Delete(source)
 		s.AwaitGone(configMap(s.Namespace, "mirror"))
 	})

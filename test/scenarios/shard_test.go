@@ -160,8 +160,6 @@ func TestShardsSplitTheirCaches(t *testing.T) {
 		b.start()
 		b.awaitState(kinds[1:])
 		b.AwaitReady(b.app)
-		b.Settle()
-		b.Restart()
-		b.AssertSilent("after a restart")
+		b.AssertRestartIsSilent()
 	})
 }

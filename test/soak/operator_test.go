@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -38,11 +37,9 @@ func (s *soak) newReplica() *replica {
 	p.Intercept(s.faults.intercept)
 	p.Intercept(s.interceptDelete) // after them, to see what the server does
 	r.Operator = harness.Start(s.t, s.c, harness.Config{
-		Namespaces: []string{s.namespace}, Proxy: p,
+		Namespaces: []string{s.namespace}, Proxy: p, PassBegins: s.deletes.passBegins,
 		Options: func(o manager.Options) manager.Options {
 			r.workflow, r.shard = s.build(s.older), ""
-			o.Logger = logr.New(passLog{LogSink: o.Logger.GetSink(), begins: s.deletes.passBegins})
-			o.Controller.Logger = o.Logger
 			switch s.cache {
 			case "narrowed":
 				o = workflow.Narrow(o, r.workflow)
@@ -143,33 +140,4 @@ func (s *soak) passes() (n int) {
 		n += begun
 	}
 	return n
-}
-
-// passLog learns from the operator's log when a pass begins, and for which App.
-type passLog struct {
-	logr.LogSink
-	app    string
-	begins func(app string)
-}
-
-func (l passLog) Info(level int, message string, values ...any) {
-	if message == "Pass begins" {
-		l.begins(l.app)
-	}
-	l.LogSink.Info(level, message, values...)
-}
-
-func (l passLog) WithName(name string) logr.LogSink {
-	l.LogSink = l.LogSink.WithName(name)
-	return l
-}
-
-func (l passLog) WithValues(values ...any) logr.LogSink {
-	for i := 0; i+1 < len(values); i += 2 {
-		if values[i] == "name" {
-			l.app = fmt.Sprint(values[i+1])
-		}
-	}
-	l.LogSink = l.LogSink.WithValues(values...)
-	return l
 }

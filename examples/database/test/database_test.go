@@ -53,8 +53,7 @@ func TestSilence(t *testing.T) {
 	w.AwaitPass(func() {})
 	w.AwaitPass(func() {})
 	w.AssertSilent("while polling")
-	w.Restart()
-	w.AssertSilent("after a restart")
+	w.AssertRestartIsSilent()
 
 	since := server.Log()[logged:]
 	if !strings.Contains(since, "'"+w.name+"'") {

@@ -44,9 +44,7 @@ func TestInARolloutOnlyAChangeFromOutsideTakesASlot(t *testing.T) {
 	if tookASlot.Load() {
 		t.Error("it took a slot for its creation, its owner's edit, or an outage")
 	}
-	w.Settle()
-	w.Restart()
-	w.AssertSilent("after a restart")
+	w.AssertRestartIsSilent()
 
 	before := w.members()
 	secret := &corev1.Secret{ObjectMeta: w.Meta("both")}

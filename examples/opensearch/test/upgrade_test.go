@@ -79,9 +79,7 @@ func TestAnUpgradeTakesDataNodesFirstAndTheElectedManagerLast(t *testing.T) {
 	if want := strings.Repeat("limit POST /_flush restore ", 5); steps != want {
 		t.Errorf("the steps were %q, want %q", steps, want)
 	}
-	w.Settle()
-	w.Restart()
-	w.AssertSilent("after a restart")
+	w.AssertRestartIsSilent()
 }
 
 func TestFault35ASuccessorRestoresAllocation(t *testing.T) {
