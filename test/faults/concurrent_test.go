@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -24,6 +25,16 @@ type overlaps struct {
 	mu      sync.Mutex
 	running int
 	seen    []int
+
+	after, least int
+	reached      chan struct{} // nil unless writes wait for each other
+}
+
+// gather makes the writes that follow the first few wait until so many are under way, however slowly they come.
+func (o *overlaps) gather(after, least int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.after, o.least, o.reached = after, least, make(chan struct{})
 }
 
 func (o *overlaps) intercept(r proxy.Request, forward func() int) error {
@@ -33,8 +44,20 @@ func (o *overlaps) intercept(r proxy.Request, forward func() int) error {
 	o.mu.Lock()
 	o.running++
 	o.seen = append(o.seen, o.running)
+	if o.reached != nil && o.running >= o.least {
+		close(o.reached)
+		o.reached = nil
+	}
+	reached, waits := o.reached, o.reached != nil && len(o.seen) > o.after
 	o.mu.Unlock()
-	time.Sleep(100 * time.Millisecond)
+	if waits {
+		select {
+		case <-reached:
+		case <-time.After(time.Minute):
+			return errors.New("too few writes have come side by side")
+		}
+	}
+	time.Sleep(100 * time.Millisecond) // for too many to begin in, if they may
 	forward()
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -79,6 +102,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 			f.Proxy.Intercept(o.intercept)
 			pass := f.passOver(&sets{numbered("a"), numbered("b")}, workflow.MaxConcurrentWrites(c.option))
 			for _, replicas := range []int{c.size, 0} {
+				o.gather(10, c.least) // a set begins with few at a time, and widens with each answer
 				changes := pass(int32(replicas)).Of("A").Changes
 				if len(changes) != c.size || !slices.IsSortedFunc(changes, func(a, b workflow.Change) int { return cmp.Compare(a.Key.Name, b.Key.Name) }) {
 					t.Errorf("the changes are %v", changes)
@@ -98,6 +122,7 @@ func TestSetsWriteSideBySide(t *testing.T) {
 		}{numbered("a")}
 		g.A.BeforeRemove = func(*dependent.Scope, *App, *corev1.ConfigMap) error { return nil }
 		pass := f.passOver(&g)
+		o.gather(0, 2)
 		pass(6)
 		created := o.take()
 		if pass(0); slices.Max(created) == 1 || slices.Max(o.take()) != 1 {

@@ -199,10 +199,10 @@ func TestFault59JobThatReadsCurrentRunsOnce(t *testing.T) {
 		next.Spec.Template.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "TOKEN", Value: token}}
 		return next, nil
 	}
+	awaitExpired := f.countJobs()
 	f.run(f.build(dependents{"Job": job}))
 	f.Create(f.app)
+	awaitExpired(1)
 	time.Sleep(10 * time.Second) // proves silence
-	if created := f.Proxy.Requests().Where(isCreation).For("jobs"); len(created) != 1 {
-		t.Errorf("%d Jobs have been created; want 1", len(created))
-	}
+	awaitExpired(1)
 }

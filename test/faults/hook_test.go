@@ -133,10 +133,13 @@ func TestFault84LookupEndsWithTheHooksDeadline(t *testing.T) {
 	ended := make(chan struct{}, 100)
 	g.during.Store(new(func(ctx context.Context) { <-ctx.Done(); ended <- struct{}{} }))
 	f.setValue("block", "yes")
-	ready := f.awaitUnready("closed")
-	if len(ended) == 0 {
-		t.Errorf("Observe outlives the hook that asked for it: %s", ready.Message)
-	}
+	f.awaitUnready("closed")
+	f.await("Observe ends with the hook that asked for it", func(context.Context) error {
+		if len(ended) == 0 {
+			return errors.New("it goes on")
+		}
+		return nil
+	})
 }
 
 func TestFault84LookupThatHangsIsNotRepeated(t *testing.T) {

@@ -220,8 +220,10 @@ func TestFault57AbandonedOverrideDeletesNothing(t *testing.T) {
 	r, err := f.build(dependents{"Config": d}).ForClient(f.Client)
 	f.Must(err)
 	f.Create(f.app)
-	_, err = r.Run(t.Context(), f.app)
-	f.Must(err)
+	f.await("a pass that keeps to the short Timeout", func(ctx context.Context) error {
+		_, err := r.Run(ctx, read(f, f.app))
+		return errors.Join(err, f.isReady(ctx))
+	})
 	assertKept := f.keep(f.configMap("a-config"))
 	f.setValue("extra", "")
 	_, err = r.Run(t.Context(), f.app)

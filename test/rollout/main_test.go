@@ -133,6 +133,6 @@ func (s site) awaitThroughKills(what string, cause func(), check func(context.Co
 	remove()
 	s.Stop()
 	s.Proxy.Restore()
-	s.Start()
+	s.AwaitPass(s.Start)
 	return kills
 }

@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -8,7 +9,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +22,8 @@ import (
 // servers plays the node for a fleet, and judges it from watches of its own. A server is down
 // from a change of its text until it has been started with that, and a bad text never starts.
 type servers struct {
+	catchUp []func() // one for each watch
+
 	mu      sync.Mutex
 	down    map[string]bool
 	holders map[string]bool
@@ -33,7 +38,7 @@ func isUp(server *corev1.ConfigMap) bool { return server.Annotations["runs"] == 
 
 func (f *fleet) runServers() *servers {
 	s := &servers{down: map[string]bool{}, holders: map[string]bool{}}
-	f.watch(&corev1.ConfigMapList{}, func(obj client.Object, exists bool) {
+	seeServers := f.watch(&corev1.ConfigMapList{}, func(obj client.Object, exists bool) {
 		server := obj.(*corev1.ConfigMap)
 		if !strings.Contains(server.Annotations["espalier.dev/owner"], `"Server"`) {
 			return
@@ -52,11 +57,12 @@ func (f *fleet) runServers() *servers {
 		}
 		note(s.down, server.Name, down, &s.peak.Down)
 	})
-	f.watch(&workload.AppList{}, func(obj client.Object, exists bool) {
+	seeApps := f.watch(&workload.AppList{}, func(obj client.Object, exists bool) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		note(s.holders, obj.GetName(), exists && f.hasSlot(obj.(*app)), &s.peak.Slots)
 	})
+	s.catchUp = []func(){seeServers, seeApps}
 	return s
 }
 
@@ -71,6 +77,9 @@ func note(set map[string]bool, name string, in bool, peak *int) {
 
 // peaks returns those since the last call, and the servers that have gone down in that time.
 func (s *servers) peaks() (peak peaks, changed []string) {
+	for _, catchUp := range s.catchUp {
+		catchUp()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	peak, changed = s.peak, s.changed
@@ -78,21 +87,34 @@ func (s *servers) peaks() (peak peaks, changed []string) {
 	return peak, changed
 }
 
-// watch shows every version of the objects of one kind, in order.
-func (s site) watch(list client.ObjectList, see func(obj client.Object, exists bool)) {
+// watch shows every version of the objects of one kind, in order. catchUp waits until it has shown the latest.
+func (s site) watch(list client.ObjectList, see func(obj client.Object, exists bool)) (catchUp func()) {
 	// Without a version it would wait for the server's cache of a quiet kind to catch up.
 	events, err := s.Client.Watch(s.T.Context(), list, &client.ListOptions{Namespace: s.Namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 	s.Must(err)
+	var shown sync.Map // of versions
 	var watching sync.WaitGroup
 	s.T.Cleanup(watching.Wait)
 	watching.Go(func() {
 		for event := range events.ResultChan() {
 			if obj, is := event.Object.(client.Object); is {
 				see(obj, event.Type != watch.Deleted)
+				shown.Store(obj.GetResourceVersion(), true)
 			}
 		}
 		if s.T.Context().Err() == nil {
 			s.T.Errorf("the watch of a %T has ended", list)
 		}
 	})
+	return func() {
+		s.Await("the test's own watch", func(ctx context.Context) error {
+			live := list.DeepCopyObject().(client.ObjectList)
+			return cmp.Or(s.Client.List(ctx, live, client.InNamespace(s.Namespace)), meta.EachListItem(live, func(item runtime.Object) error {
+				if _, is := shown.Load(item.(client.Object).GetResourceVersion()); !is {
+					return fmt.Errorf("it has yet to show %s", item.(client.Object).GetName())
+				}
+				return nil
+			}))
+		})
+	}
 }

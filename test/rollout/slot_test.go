@@ -2,6 +2,7 @@ package rollout_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -200,6 +201,8 @@ func TestRolloutThroughAKillAfterEachWrite(t *testing.T) {
 	f.want("the peaks", peaks{Down: 1, Slots: 1}, peak)
 	f.want("the order", []string{"a", "b"}, changed)
 	for _, name := range f.names {
-		f.want("a slot is left on "+name, false, f.hasSlot(harness.Read(f.Fixture, f.app(name))))
+		f.Await("no slot is left on "+name, func(context.Context) error {
+			return differ(false, f.hasSlot(harness.Read(f.Fixture, f.app(name))))
+		})
 	}
 }

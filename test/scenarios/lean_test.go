@@ -52,24 +52,24 @@ func TestALeanCacheHidesNothing(t *testing.T) {
 	b.Restart() // so that no response stands in for the cache
 	b.AssertSilent("after a restart")
 
-	same := func(what string, want, got client.Object) {
-		t.Helper()
+	same := func(what string, want, got client.Object) error {
 		got = got.DeepCopyObject().(client.Object)
 		if _, untyped := got.(*unstructured.Unstructured); !untyped {
 			got.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 			want.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 		}
 		if diff := cmp.Diff(want, got); diff != "" || len(got.GetManagedFields()) == 0 {
-			t.Errorf("%s (-live +got):\n%s", what, diff)
+			return fmt.Errorf("%s (-live +got):\n%s", what, diff)
 		}
+		return nil
 	}
 	of := func(in *sync.Map, name string) client.Object { obj, _ := in.Load(name); return obj.(client.Object) }
-	web, read := harness.Read(b.Fixture, &appsv1.Deployment{ObjectMeta: b.Meta("web")}), &appsv1.Deployment{}
-	b.Must(cached.Get(t.Context(), client.ObjectKeyFromObject(web), read))
-	same("a Get", web, read)
-	same("a handler", web, of(&handled, "web"))
-	same("Ready", web, of(&judged, "web"))
-	same("Ready, of a custom kind", b.live("mouse"), of(&judged, "mouse"))
+	web, read := &appsv1.Deployment{ObjectMeta: b.Meta("web")}, &appsv1.Deployment{}
+	b.Await("each look shows the live object", func(ctx context.Context) error { // the Deployment's controller writes too
+		b.Must(cached.Get(ctx, client.ObjectKeyFromObject(harness.Read(b.Fixture, web)), read))
+		return errors.Join(same("a Get", web, read), same("a handler", web, of(&handled, "web")), same("Ready", web, of(&judged, "web")),
+			same("Ready, of a custom kind", b.live("mouse"), of(&judged, "mouse")))
+	})
 	if b.Must(cached.Get(t.Context(), client.ObjectKeyFromObject(web), read, client.UnsafeDisableDeepCopy)); read.Spec.Selector == of(&handled, "web").(*appsv1.Deployment).Spec.Selector {
 		t.Error("two looks share one object, so the informer keeps it whole")
 	}

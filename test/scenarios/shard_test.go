@@ -118,8 +118,10 @@ func TestShardsSplitTheirCaches(t *testing.T) {
 			t.Errorf("a plan has changes: %+v", plan.Outcomes)
 		}
 
+		release := green.Proxy.HoldWatches("secrets") // or it takes the Secret back before we have looked
 		b.Must(b.Patch(b.object("secret"), `{"metadata":{"labels":{"espalier.dev/owner-shard":"blue"}}}`))
 		b.awaitCached(blue, 1)
+		release()
 		b.awaitCached(blue, 0)
 		b.moveTo("green", "config' role")
 		b.AwaitReady(b.app)

@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/espalier/espalier/examples/opensearch/api/v1alpha1"
 	"github.com/espalier/espalier/examples/opensearch/scripted"
+	"github.com/espalier/espalier/test/cluster"
 	"github.com/espalier/espalier/test/cluster/proxy"
 	"github.com/espalier/espalier/workflow"
 )
@@ -48,8 +50,12 @@ func TestInARolloutOnlyAChangeFromOutsideTakesASlot(t *testing.T) {
 
 	before := w.members()
 	secret := &corev1.Secret{ObjectMeta: w.Meta("both")}
+	w.plan(func(pod *corev1.Pod) bool { // so that it stays unready until we have looked
+		return !slices.ContainsFunc(before, func(old corev1.Pod) bool { return old.UID == pod.UID })
+	}, cluster.PodPlan{State: cluster.PodPending})
 	w.Edit(secret, func() { secret.Data["ca.crt"] = append(secret.Data["ca.crt"], '\n') })
 	w.awaitCondition("Ready", metav1.ConditionFalse, "")
+	w.heal()
 	w.awaitReady()
 	for i, pod := range w.members() {
 		if pod.UID == before[i].UID {
