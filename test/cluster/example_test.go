@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"time"
@@ -27,6 +28,24 @@ func ExampleStart() {
 	})
 
 	if err := c.Stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleCluster_RestoreEtcd() {
+	ctx := context.Background()
+	c, err := cluster.Start(ctx, cluster.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	snapshot, err := c.SnapshotEtcd(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// Whatever is written here is lost in the restore, as after a disaster.
+
+	if err := errors.Join(c.RestoreEtcd(ctx, snapshot), c.Stop()); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -1,6 +1,8 @@
 package test
 
 import (
+	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -97,6 +99,12 @@ func TestAPodThatNeverStartedCanBeScaledAway(t *testing.T) {
 	w := form(t, "")
 	w.plan(func(pod *corev1.Pod) bool { return pod.Name > "logs-data-2" }, cluster.PodPlan{State: cluster.PodPending})
 	w.edit("dataNodes: {replicas: 5}")
+	w.Await("the new pods", func(context.Context) error {
+		if n := len(w.members()); n < 5 {
+			return fmt.Errorf("there are %d in all", n)
+		}
+		return nil
+	})
 	w.awaitHeldUp("Ready", "Pools[data].Nodes")
 	w.edit("dataNodes: {replicas: 3}")
 	w.awaitReady()

@@ -34,9 +34,11 @@ func (w *world) dieWhen(fatal func(scripted.Record) bool, cause func()) {
 	w.T.Helper()
 	stopped := make(chan struct{})
 	var cut sync.Once
+	var dead atomic.Bool
 	w.after.Store(new(func() {
 		if fatal(w.script.Record()) {
 			cut.Do(w.Proxy.Cut)
+			dead.Store(true)
 			<-stopped
 		}
 	}))
@@ -44,7 +46,7 @@ func (w *world) dieWhen(fatal func(scripted.Record) bool, cause func()) {
 	defer w.after.Store(nil)
 	cause()
 	w.Await("the fatal request", func(context.Context) error {
-		if !fatal(w.script.Record()) {
+		if !dead.Load() {
 			return errors.New("it has not come")
 		}
 		return nil
