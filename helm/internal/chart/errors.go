@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// hidden stands in a message for what may be secret.
+const hidden = "[hidden]"
+
 var (
 	position = regexp.MustCompile(`[^\s("]+/templates/[^\s:"]+:\d+`)
 	// The engine's messages end in one of these, and then the cause.
@@ -69,7 +72,7 @@ func (e *execution) hide(err error) error {
 		if len(secret) >= shortest {
 			for _, form := range []string{base64.StdEncoding.EncodeToString([]byte(secret)), secret, strings.Join(strings.Fields(secret), " ")} {
 				if len(form) >= shortest {
-					text = strings.ReplaceAll(text, form, "[hidden]")
+					text = strings.ReplaceAll(text, form, hidden)
 				}
 			}
 		}

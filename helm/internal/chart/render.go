@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"helm.sh/helm/v4/pkg/chart/common"
-	commonutil "helm.sh/helm/v4/pkg/chart/common/util"
 	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
@@ -117,10 +116,7 @@ func (j *job) settle(ctx context.Context, stored store) (*execution, *Output, er
 
 // run takes the steps of `helm template`.
 func (e *execution) run() (*Output, error) {
-	chart, overrides := copyChart(e.chart.source), map[string]any{}
-	if err := json.Unmarshal(e.values, &overrides); err != nil {
-		return nil, err
-	}
+	chart := copyChart(e.chart.source)
 	capabilities, err := e.capabilities()
 	if err != nil {
 		return nil, err
@@ -128,14 +124,9 @@ func (e *execution) run() (*Output, error) {
 	if wanted := chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, capabilities.KubeVersion.String()) {
 		return nil, fmt.Errorf("the chart %s needs Kubernetes %s, and this is %s", e.chart.Name, wanted, capabilities.KubeVersion.Version)
 	}
-	if err := chartutil.ProcessDependencies(chart, overrides); err != nil {
-		return nil, fmt.Errorf("the values of a subchart: %w", err)
-	}
-	top, err := commonutil.ToRenderValuesWithSchemaValidation(chart, overrides, common.ReleaseOptions{
-		Name: e.in.Release, Namespace: e.in.Namespace, Revision: max(1, e.in.Revision), IsInstall: !e.in.Upgrade, IsUpgrade: e.in.Upgrade,
-	}, capabilities, true)
+	top, err := e.merge(chart, capabilities)
 	if err != nil {
-		return nil, fmt.Errorf("the values of a subchart: %w", err)
+		return nil, err
 	}
 	if err := e.chart.validate(chart, top["Values"].(common.Values)); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"sync"
 	"testing"
@@ -168,6 +169,31 @@ func TestRenderSaysWhatIsWrong(t *testing.T) {
 		if !strings.HasPrefix(got, want) || strings.Contains(got, "hunter2") || strings.Contains(got, ownPrefix) {
 			t.Errorf("\n got %s\nwant %s", got, want)
 		}
+	}
+}
+
+func TestHelmQuotesNoValueThatClashesWithATable(t *testing.T) {
+	var logged strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&logged)
+	chart := files{
+		"values.yaml":                "global: {login: {user: {name: admin}}}",
+		"charts/db/Chart.yaml":       chartYAML("db"),
+		"charts/db/templates/a.yaml": configMap("a", "login: {{ toJson .Values.global.login | quote }}"),
+	}
+	for given, want := range map[string]string{
+		"db: {global: {login: {user: hunter2}}}":                                         `{"user":{"name":"admin"}}`,
+		"db: {global: {login: {user: {name: {pin: 7654321, all: [hunter2]}}}}}":          `{"user":{"name":"admin"}}`,
+		"{global: {login: {user: [1, a]}}, db: {global: {login: {user: {a: hunter2}}}}}": `{"user":[1,"a"]}`,
+	} {
+		logged.Reset()
+		got := chart.render(t, Input{Values: values(t, given)}).data()["a.login"]
+		if text := logged.String(); got != want || !strings.Contains(text, "login.user") || strings.Contains(text, "hunter2") || strings.Contains(text, "654321") {
+			t.Errorf("%s: got %s, want %s; the log has:\n%s", given, got, want, text)
+		}
+	}
+	if got := chart.failure(t, Input{Values: values(t, "db: postgres://admin:hunter2@db")}); !strings.Contains(got, "mismatch on db") || strings.Contains(got, "hunter2") {
+		t.Errorf("got %s", got)
 	}
 }
 
