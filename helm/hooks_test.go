@@ -279,13 +279,7 @@ func TestDeleteHooks(t *testing.T) {
 	t.Run("orphan with no operator", func(t *testing.T) {
 		s := begin(t)
 		s.Stop()
-		s.Delete(s.app, client.PropagationPolicy(metav1.DeletePropagationOrphan))
-		s.Await("the garbage collector has finished", func(context.Context) error {
-			if slices.Contains(harness.Read(s.Fixture, s.app).Finalizers, metav1.FinalizerOrphanDependents) {
-				return errors.New("not yet")
-			}
-			return nil
-		})
+		s.Orphan(s.app)
 		s.Start()
 		s.AwaitGone(s.app)
 		s.wantWrites()
