@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	helmSecretType     = "helm.sh/release.v1"
-	helmHookAnnotation = "helm.sh/hook"
+	helmSecretType        = "helm.sh/release.v1"
+	helmHookAnnotation    = "helm.sh/hook"
+	helmReleaseAnnotation = "meta.helm.sh/release-name"
 	// maxHelmRecord bounds what one of Helm's Secrets may unpack to.
 	maxHelmRecord = 64 << 20
 )

@@ -20,11 +20,14 @@ func (r *release[P]) isOurHook(live *unstructured.Unstructured) bool {
 }
 
 // deleteHook is the only place where a hook's object is deleted. live may be nil.
-// It leaves what is not ours or is retained, and as Helm does, any CRD.
+// It leaves what is not ours or is retained, and as Helm does, any CRD. Of a release that is
+// left to helm it deletes only our own Jobs and Pods, since the workloads may use the rest.
 func (r *release[P]) deleteHook(live *unstructured.Unstructured) (stays bool, _ error) {
 	if live == nil {
 		return false, nil
 	} else if !r.isOurHook(live) || idOf(live).is(crdKind) {
+		return true, nil
+	} else if r.state.Value.LeftToHelm && (!r.hasOurMark(live) || !idOf(live).completes()) {
 		return true, nil
 	}
 	if retained, err := r.retains(live); retained || err != nil {

@@ -43,8 +43,8 @@ type record struct {
 	HelmHooks []types.UID `json:"helmHooks,omitempty"`
 	// Claims is the volume claims of all revisions, as namespace/name. A name that ends in * is a StatefulSet's.
 	Claims []string `json:"claims,omitempty"`
-	// Keeps is true if a revision has had a Secret that outlives the release.
-	Keeps bool `json:"keeps,omitempty"`
+	// Secrets is those of all revisions, as namespace/name.
+	Secrets []string `json:"secrets,omitempty"`
 
 	digest    string
 	generated chart.Generated

@@ -221,6 +221,7 @@ func TestWhatElseKeepsTheValues(t *testing.T) {
 		"a claim with a similar name": {template: database},
 		"a Secret that is kept":       {template: secretYAML("key", "annotations: {helm.sh/resource-policy: keep}", ""), kept: true},
 		"Retain":                      {template: settings, retain: retain(recordName), kept: true},
+		"a Secret that is retained":   {template: settings, retain: retain("web-login"), kept: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			source := newChart(files(login, c.template))
@@ -232,6 +233,38 @@ func TestWhatElseKeepsTheValues(t *testing.T) {
 			equal(t, "it is kept", c.kept, !slices.Contains(k.Converge().Writes, "delete Secret "+recordName))
 		})
 	}
+}
+
+func TestAKeptSecretKeepsItsPassword(t *testing.T) {
+	s := newSite(t, login)
+	s.install()
+	password := s.password()
+	s.Must(s.Patch(s.secret("web-login"), `{"metadata":{"annotations":{"helm.sh/resource-policy":"keep"}}}`))
+	s.Settle()
+	s.uninstall()
+	s.wantRemaining(recordName, "web-login")
+	s.recreate()
+	s.AwaitReady(s.app)
+	equal(t, "the password", password, s.password())
+
+	s.uninstall()
+	s.Delete(s.secret(recordName))
+	s.recreate()
+	s.AwaitUnready(s.app, recordName+" has vanished")
+	equal(t, "the password", password, s.password())
+}
+
+func TestAPasswordThatOnlyLookupKeepsStaysWithAClaim(t *testing.T) {
+	s := newSite(t, database, `{{ $password := .Values.password | default (dig "data" "password" "" (lookup "v1" "Secret" .Release.Namespace "web-login") | b64dec) }}`+
+		"\n"+secretYAML("login", "", "password: '{{ if $password }}{{ $password }}{{ else }}{{ randAlphaNum 20 }}{{ end }}'"))
+	setValue(s.app, "password", "given-once")
+	s.install()
+	s.set("password", "")
+	s.AwaitReady(s.app)
+	s.uninstall()
+	s.recreate()
+	s.AwaitReady(s.app)
+	equal(t, "the password", "given-once", s.password())
 }
 
 func TestValuesStayIfTheirClaimsAreNotKnown(t *testing.T) {

@@ -132,7 +132,7 @@ func (r *release[P]) commit(stored, next *record, out *output) error {
 		return err
 	}
 	r.warnOfLookups(stored, next)
-	if state.Removing {
+	if state.LeftToHelm = false; state.Removing {
 		state.Removing, state.Installed = false, false
 	}
 	return cmp.Or(r.state.SaveDone(), r.awaitCache())
@@ -159,23 +159,38 @@ func (r *release[P]) carryOut(out *output, desired []client.Object) error {
 		return verdict
 	}
 	if rec.TakingOver {
-		if err := r.relabelHelmSecrets(); err != nil {
+		err := r.relabelHelmSecrets()
+		if err == nil && len(post) > 0 { // it is ours now, however long those take
+			err = r.storeProgress(rec.Pending)
+		}
+		if err != nil {
 			return dependent.Join(err, verdict)
 		}
 	}
 	if err := r.runHooks("post-"+rec.Pending, post, len(pre)+1); err != nil {
 		return dependent.Join(err, verdict)
 	}
-	if unfinished && !r.s.DryRun() {
-		done := *rec
-		done.Pending, done.TakingOver = "", false
-		if err := r.store(&done); err != nil {
+	if unfinished {
+		if err := r.storeProgress(""); err != nil {
 			return dependent.Join(err, verdict)
 		}
-		_ = r.awaitCache() // the next run only waits if it lags
 	}
 	state.Installed, state.Run = true, nil
 	return dependent.Join(r.state.SaveDone(), r.unlessImagined(), verdict)
+}
+
+// storeProgress stores that the objects are written and any takeover has ended, and what is still pending.
+func (r *release[P]) storeProgress(pending string) error {
+	if r.s.DryRun() {
+		return nil
+	}
+	next := *r.record
+	next.Pending, next.TakingOver = pending, false
+	if err := r.store(&next); err != nil {
+		return err
+	}
+	_ = r.awaitCache() // the next run only waits if it lags
+	return nil
 }
 
 // template gives the commands render and rbac what helm template would print.

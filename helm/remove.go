@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -16,7 +15,7 @@ func (r *release[P]) remove() error {
 	if exists, err := r.findForRemoval(); err != nil {
 		return err
 	} else if !exists {
-		return r.objects.Remove(r.s, r.primary)
+		return r.removeObjects()
 	}
 	var hooks []hook
 	if r.record.describesRelease() && !r.record.TakingOver { // until then it is helm's, and goes on running
@@ -29,13 +28,23 @@ func (r *release[P]) remove() error {
 	if err := r.runHooks("pre-delete", pre, 0); err != nil {
 		return err
 	}
-	if err := r.objects.Remove(r.s, r.primary); err != nil {
+	if err := r.removeObjects(); err != nil {
 		return err
 	}
 	if err := r.runHooks("post-delete", hooksFor(hooks, "post-delete"), len(pre)+1); err != nil {
 		return err
 	}
 	return r.endRemoval()
+}
+
+// removeObjects leaves those that helm has installed, if the release is still helm's.
+func (r *release[P]) removeObjects() error {
+	if r.state.Value.LeftToHelm {
+		r.objects.Retain = func(primary P, obj client.Object) bool {
+			return obj.GetAnnotations()[helmReleaseAnnotation] != "" || r.chart.retains(primary, obj)
+		}
+	}
+	return r.objects.Remove(r.s, r.primary)
 }
 
 // findForRemoval reads the record live, if the release may exist.
@@ -70,7 +79,7 @@ func (r *release[P]) beginRemoval(hooks []hook) error {
 			return err
 		}
 		state.note(r.key, hooks)
-		state.Removing = true
+		state.Removing, state.LeftToHelm = true, r.record != nil && r.record.TakingOver
 	}
 	id := "delete"
 	if r.record != nil {
@@ -103,7 +112,7 @@ func (r *release[P]) endRemoval() error {
 		}
 	}
 	r.chart.renderer.forget(r.key)
-	r.state.Value = state{}
+	r.state.Value = state{LeftToHelm: r.state.Value.LeftToHelm}
 	return dependent.Join(r.state.SaveDone(), r.unlessImagined())
 }
 
@@ -120,21 +129,4 @@ func (r *release[P]) removeRecord() error {
 	}
 	rec.Removed, rec.Pending, rec.DeleteHooks = true, "", nil
 	return r.store(&rec)
-}
-
-// valuesAreNeeded reports whether something stays that the generated values belong to.
-func (r *release[P]) valuesAreNeeded() (bool, error) {
-	if len(r.record.generated) == 0 {
-		return false, nil
-	} else if r.record.ID == "" { // it has lost the list of claims
-		return true, nil
-	}
-	if retained, err := r.retains(r.record.secret); retained || r.record.Keeps || err != nil {
-		return true, err
-	}
-	claim, err := r.remainingClaim()
-	if claim != "" {
-		r.s.Eventf(corev1.EventTypeNormal, "Retained", "%s is kept, because %s is, and its data may need the generated values", r.secretID(), claim)
-	}
-	return claim != "", err
 }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/espalier/espalier/dependent"
 )
 
@@ -74,8 +72,8 @@ func mayPass(err error) bool {
 func (r *release[P]) firstRevision(stored *record) (*record, *output, error) {
 	base, own := &record{}, &ownObjects{}
 	if stored != nil {
-		base = &record{secret: stored.secret, generated: stored.generated, Claims: stored.Claims, Keeps: stored.Keeps, HelmHooks: stored.HelmHooks}
-		own.earlier = slices.DeleteFunc(slices.Clone(stored.Own), func(obj *unstructured.Unstructured) bool { return !idOf(obj).is(secretKind) })
+		base = &record{secret: stored.secret, generated: stored.generated, Claims: stored.Claims, Secrets: stored.Secrets, HelmHooks: stored.HelmHooks}
+		own.earlier = stored.ownSecrets()
 	}
 	history, err := r.readHelmHistory()
 	if err != nil {
@@ -92,12 +90,16 @@ func (r *release[P]) firstRevision(stored *record) (*record, *output, error) {
 		return nil, nil, err
 	} else if found.helmRuns {
 		return r.takeOver(base, &helmHistory{revision: 1})
+	} else if found.helmsSecret { // helm uninstall has kept it
+		if out, err = r.renderAsLive(1, own); err != nil {
+			return nil, nil, err
+		}
 	}
 
 	state := &r.state.Value
 	_, known := state.release()
 	removed := state.Removing || stored != nil && stored.Removed
-	if stored == nil && out.generatedAnew && !removed && (state.Installed || state.Run != nil || found.weRun || found.ourClaim) {
+	if stored == nil && out.generatedAnew && !removed && (state.Installed || state.Run != nil || found.weRun || found.ourData) {
 		return nil, nil, fmt.Errorf("%s has vanished, and had the values that the chart generated, such as passwords; "+
 			"restore it, or create an empty Secret of that name to have new ones made", r.secretID())
 	}
@@ -123,9 +125,10 @@ func (rec *record) with(out *output, event string) *record {
 		next.Pending = ""
 	}
 	next.DeleteHooks = slices.DeleteFunc(slices.Clone(out.hooks), func(h hook) bool { return !h.runsOnDelete() })
-	next.Claims = slices.Concat(rec.Claims, claimsOf(out))
-	slices.Sort(next.Claims)
-	next.Claims = slices.Compact(next.Claims)
-	next.Keeps = rec.Keeps || slices.ContainsFunc(out.all(), func(obj *unstructured.Unstructured) bool { return idOf(obj).is(secretKind) && isKept(obj) })
+	next.Claims, next.Secrets = union(rec.Claims, claimsOf(out)), union(rec.Secrets, secretsOf(out))
 	return &next
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

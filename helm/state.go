@@ -17,6 +17,8 @@ type state struct {
 	Installed bool `json:"installed,omitempty"`
 	// Removing is true once a removal has begun.
 	Removing bool `json:"removing,omitempty"`
+	// LeftToHelm is true if that removal gave up a takeover. It outlasts the removal, since what was adopted is still ours to delete.
+	LeftToHelm bool `json:"leftToHelm,omitempty"`
 	// DeleteHooks says that the record has some, so that their loss is not silent.
 	DeleteHooks bool `json:"deleteHooks,omitempty"`
 	// Hooks names every object of a hook that may exist.

@@ -12,7 +12,8 @@ type findings struct {
 	live []*unstructured.Unstructured
 	// helmRuns and weRun say who has written an object that a removal would not have left.
 	helmRuns, weRun bool
-	ourClaim        bool
+	// ourData is a claim or a Secret of ours, and helmsSecret one of Helm's. They may hold generated values.
+	ourData, helmsSecret bool
 }
 
 // survey reads the objects of an output live. It fails if one is in the way, so that no hook runs and nothing is half taken over.
@@ -32,9 +33,11 @@ func (r *release[P]) survey(out *output) (found findings, _ error) {
 		found.live = append(found.live, live)
 		switch {
 		case r.isMarked(live):
-			found.weRun, found.ourClaim = found.weRun || !retained, found.ourClaim || id.is(claimKind)
+			found.weRun = found.weRun || !retained
+			found.ourData = found.ourData || id.is(claimKind) || id.is(secretKind)
 		case r.isHelms(live) && r.chart.Adopt:
 			found.helmRuns = found.helmRuns || !isKept(live)
+			found.helmsSecret = found.helmsSecret || id.is(secretKind)
 		case r.isHelms(live):
 			return found, r.inTheWay(id, "belongs to the release that helm installed; set Adopt to take it over")
 		case live.GetAnnotations()[recordAnnotation] == "" && metav1.GetControllerOf(live) == nil: // the part judges the others

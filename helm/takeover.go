@@ -17,7 +17,7 @@ import (
 // isHelms reports whether helm has written the object for a release of this name.
 func (r *release[P]) isHelms(obj client.Object) bool {
 	annotations := obj.GetAnnotations()
-	return annotations["meta.helm.sh/release-name"] == r.key.Name && annotations["meta.helm.sh/release-namespace"] == r.key.Namespace
+	return annotations[helmReleaseAnnotation] == r.key.Name && annotations["meta.helm.sh/release-namespace"] == r.key.Namespace
 }
 
 // takeOver returns the record that carries on Helm's last revision. If the chart or

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -191,4 +192,82 @@ func TestGivingUpATakeoverLeavesHelmsRelease(t *testing.T) {
 	s.AwaitUnready(s.app, "web-migrate has not completed")
 	s.uninstall()
 	s.wantWrites("create "+recordName, "create web-migrate", "delete web-migrate", "delete "+recordName)
+}
+
+func TestGivingUpATakeoverLeavesWhatHooksMadeForThePods(t *testing.T) {
+	s := newSite(t, settings, secretYAML("login", hookOn("pre-install", 0, ""), "password: '{{ randAlphaNum 20 }}'"),
+		configMapYAML("note", hookOn("pre-install,pre-upgrade", 0, ""), ""), onlyIf("colour", jobYAML("migrate", hookOn("pre-upgrade", 1, ""), "")))
+	s.chart.Adopt = true
+	s.helmInstall(1, "deployed")
+	before := s.remaining()
+	s.planPods("web-migrate", cluster.PodUnready)
+	setValue(s.app, "colour", "blue")
+	s.start()
+	s.Create(s.app)
+	s.AwaitUnready(s.app, "web-migrate has not completed")
+	s.uninstall()
+	s.wantRemaining(before...)
+}
+
+func TestASecretThatHelmUninstallHasKeptKeepsItsPassword(t *testing.T) {
+	s := newSite(t, settings, login, jobYAML("prepare", hookOn("pre-install", 0, ""), ""))
+	s.chart.Adopt = true
+	s.helmInstall(1, "deployed")
+	password := s.password()
+	s.Must(s.Patch(s.secret("web-login"), `{"metadata":{"annotations":{"helm.sh/resource-policy":"keep"}}}`))
+	for _, obj := range []client.Object{s.helmSecret(1), s.configMap("web-settings"), s.job("web-prepare")} {
+		s.Delete(obj, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	}
+	s.install()
+	equal(t, "the password", password, s.password())
+	harness.Read(s.Fixture, s.job("web-prepare")) // it is an install
+}
+
+func TestGivingUpATakeoverLeavesWhatItHasAdopted(t *testing.T) {
+	t.Parallel()
+	for name, before := range map[string]func(*site){
+		"deleted": func(*site) {},
+		"switched off first": func(s *site) {
+			s.set("off", "yes")
+			s.AwaitReady(s.app)
+			s.Restart()
+			s.Settle()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, login, onlyIf("prefix", settings), strings.ReplaceAll(server, "app: '", "app: '{{ .Values.prefix }}"))
+			s.chart.Adopt = true
+			s.helmInstall(1, "deployed")
+			installed := s.remaining()
+			setValue(s.app, "prefix", "new-")
+			s.start()
+			s.Create(s.app)
+			s.AwaitUnready(s.app, "selector")
+			before(s)
+			s.uninstall()
+			s.wantRemaining(installed...)
+			equal(t, "the owners of the Secret", nil, harness.Read(s.Fixture, s.secret("web-login")).OwnerReferences)
+
+			setValue(s.app, "prefix", "")
+			setValue(s.app, "off", "")
+			s.recreate()
+			s.AwaitReady(s.app)
+			s.uninstall()
+			s.wantRemaining(s.helmSecret(1).Name)
+		})
+	}
+}
+
+func TestAReleaseThatHelmNoLongerSeesIsOurs(t *testing.T) {
+	s := newSite(t, settings, jobYAML("wipe", hookOn("pre-delete", 0, ""), ""), onlyIf("colour", jobYAML("check", hookOn("post-upgrade", 0, ""), "")))
+	s.chart.Adopt = true
+	s.helmInstall(1, "deployed")
+	s.planPods("web-check", cluster.PodUnready)
+	setValue(s.app, "colour", "blue")
+	s.start()
+	s.Create(s.app)
+	s.AwaitUnready(s.app, "web-check has not completed")
+	s.uninstall()
+	equal(t, "the delete hook has run", true, slices.Contains(s.writes(), "create web-wipe"))
+	s.wantRemaining(s.helmSecret(1).Name)
 }

@@ -6,10 +6,65 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
+
+// The release's Secret outlives the release for as long as something does that its values belong to.
+
+// valuesAreNeeded reports whether the release's Secret must stay.
+func (r *release[P]) valuesAreNeeded() (bool, error) {
+	if len(r.record.generated) == 0 && len(r.record.ownSecrets()) == 0 {
+		return false, nil
+	} else if r.record.ID == "" { // it has lost the lists of claims and Secrets
+		return true, nil
+	}
+	if retained, err := r.retains(r.record.secret); retained || err != nil {
+		return true, err
+	}
+	stays, err := r.remainingClaim()
+	if stays == "" && err == nil {
+		stays, err = r.remainingSecret()
+	}
+	if stays == "" || err != nil {
+		return false, err
+	}
+	r.s.Eventf(corev1.EventTypeNormal, "Retained", "%s is kept, because %s is, and its data may need the generated values", r.secretID(), stays)
+	return true, nil
+}
+
+// ownSecrets returns the release's Secrets as lookup saw them. A chart may have a password from there alone.
+func (rec *record) ownSecrets() []*unstructured.Unstructured {
+	return slices.DeleteFunc(slices.Clone(rec.Own), func(obj *unstructured.Unstructured) bool { return !idOf(obj).is(secretKind) })
+}
+
+func secretsOf(out *output) (secrets []string) {
+	for _, obj := range out.all() {
+		if id := idOf(obj); id.is(secretKind) {
+			secrets = append(secrets, id.key().String())
+		}
+	}
+	return secrets
+}
+
+// remainingSecret names a Secret of the release that outlives it, if there is one. New values would overwrite it.
+func (r *release[P]) remainingSecret() (string, error) {
+	for _, key := range r.record.Secrets {
+		namespace, name, _ := strings.Cut(key, "/")
+		live, err := r.read(objectID{"v1", secretKind.Kind, namespace, name})
+		if err != nil {
+			return "", err
+		} else if live == nil {
+			continue
+		}
+		if retained, err := r.retains(live); retained || err != nil {
+			return idOf(live).String(), err
+		}
+	}
+	return "", nil
+}
 
 // claimsOf names the volume claims that an output has, mounts, or has a StatefulSet make.
 func claimsOf(out *output) (claims []string) {
