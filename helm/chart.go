@@ -49,7 +49,7 @@ type Chart[P client.Object] struct {
 	// Retain says which objects are never deleted, in place of [dependent.DefaultRetain].
 	// An object with the annotation helm.sh/resource-policy: keep is retained whatever it says.
 	Retain func(P, client.Object) bool
-	// Adopt takes over a release of this name that helm has installed.
+	// Adopt takes over a release of this name that helm has installed, or what helm uninstall has kept of one.
 	Adopt bool
 	dependent.Options
 

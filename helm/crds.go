@@ -39,33 +39,6 @@ func (r *release[P]) createCRDs(crds []*unstructured.Unstructured) (missing []*u
 	return missing, dependent.Join(errs...)
 }
 
-// condition returns the object's condition of that type, if it is true.
-func condition(obj *unstructured.Unstructured, conditionType string) map[string]any {
-	for _, c := range mapsAt(obj.Object, "status", "conditions") {
-		if c["type"] == conditionType && c["status"] == "True" {
-			return c
-		}
-	}
-	return nil
-}
-
-// mapsAt returns the maps in a list, without copying them.
-func mapsAt(fields map[string]any, path ...string) (found []map[string]any) {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	list, _ := value.([]any)
-	for _, item := range list {
-		if m, is := item.(map[string]any); is {
-			found = append(found, m)
-		}
-	}
-	return found
-}
-
-func textAt(fields map[string]any, path ...string) string {
-	text, _, _ := unstructured.NestedString(fields, path...)
-	return text
-}
-
 // definition is what a CRD defines.
 type definition struct {
 	kind       schema.GroupKind

@@ -19,9 +19,8 @@ import (
 )
 
 const (
-	helmSecretType        = "helm.sh/release.v1"
-	helmHookAnnotation    = "helm.sh/hook"
-	helmReleaseAnnotation = "meta.helm.sh/release-name"
+	helmSecretType     = "helm.sh/release.v1"
+	helmHookAnnotation = "helm.sh/hook"
 	// maxHelmRecord bounds what one of Helm's Secrets may unpack to.
 	maxHelmRecord = 64 << 20
 )

@@ -30,7 +30,6 @@ type lookups[P client.Object] struct {
 
 	seen    []*unstructured.Unstructured // of the release's own objects
 	refused []string
-	err     error // the first, without the template's words around it
 }
 
 // lookupError is a read that has failed, and so no fault of the chart's.
@@ -45,10 +44,10 @@ func (e *lookupError) Unwrap() error { return e.err }
 func (l *lookups[P]) lookup(apiVersion, kind, namespace, name string) ([]*unstructured.Unstructured, error) {
 	id := objectID{apiVersion, kind, namespace, name}
 	found, err := l.find(id)
-	if err != nil && l.err == nil {
-		l.err = &lookupError{id, err}
+	if err != nil {
+		return nil, &lookupError{id, err}
 	}
-	return found, err
+	return found, nil
 }
 
 func (l *lookups[P]) find(id objectID) ([]*unstructured.Unstructured, error) {
@@ -103,17 +102,6 @@ func (l *lookups[P]) answer(byKey map[client.ObjectKey]*unstructured.Unstructure
 		return cmp.Or(strings.Compare(a.GetNamespace(), b.GetNamespace()), strings.Compare(a.GetName(), b.GetName()))
 	})
 	return found
-}
-
-// covers reports whether a lookup of id would find the object.
-func (id objectID) covers(obj objectID) bool {
-	return id.gvk() == obj.gvk() && (id.Namespace == "" || id.Namespace == obj.Namespace) && (id.Name == "" || id.Name == obj.Name)
-}
-
-func (r *release[P]) isOwn(obj client.Object) bool { return r.isMarked(obj) || r.isHelms(obj) }
-
-func (r *release[P]) isMarked(obj client.Object) bool {
-	return obj.GetAnnotations()[releaseAnnotation] == r.key.String()
 }
 
 // isBookkeeping is true of the Secrets in which we and Helm keep releases. They change with each revision.

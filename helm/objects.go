@@ -3,19 +3,9 @@ package helm
 import (
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
-)
-
-const (
-	// releaseAnnotation has the release's namespace and name. It tells lookup which objects are the chart's own.
-	releaseAnnotation = "helm.espalier.dev/release"
-	// markAnnotation says whose the objects are that we write by ourselves: hooks, and the release's Secret.
-	markAnnotation = "helm.espalier.dev/owner"
-	// recordAnnotation is on every object that a built-in kind owns.
-	recordAnnotation = "espalier.dev/owner"
 )
 
 // newObjects returns the part that has the objects of the templates.
@@ -51,16 +41,6 @@ func (r *release[P]) retains(obj client.Object) (bool, error) {
 
 func isKept(obj client.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()["helm.sh/resource-policy"]), "keep")
-}
-
-// marked puts the release's name on the objects.
-func (r *release[P]) marked(objects []*unstructured.Unstructured) []client.Object {
-	out := make([]client.Object, len(objects))
-	for i, obj := range objects {
-		annotate(obj, releaseAnnotation, r.key.String())
-		out[i] = obj
-	}
-	return out
 }
 
 func (r *release[P]) write(desired []client.Object) error {

@@ -56,13 +56,7 @@ func (r *release[P]) input(revision int, generated chart.Generated, l *lookups[P
 func (r *release[P]) render(revision int, generated chart.Generated, own *ownObjects) (*output, error) {
 	l := &lookups[P]{release: r, own: own}
 	in := r.input(revision, generated, l)
-	rendered, err := dependent.Call(r.s, "Render", func() (*chart.Output, error) {
-		rendered, err := r.chart.renderer.render(r.s.Context(), in)
-		if l.err != nil {
-			return nil, l.err
-		}
-		return rendered, err
-	})
+	rendered, err := dependent.Call(r.s, "Render", func() (*chart.Output, error) { return r.chart.renderer.render(r.s.Context(), in) })
 	if err != nil {
 		return nil, err
 	}

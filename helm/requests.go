@@ -3,14 +3,11 @@ package helm
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
@@ -19,58 +16,6 @@ import (
 // This file has the requests for what no part writes: hooks, crds/ and the release's Secret.
 
 const fieldOwner = client.FieldOwner("espalier-helm")
-
-// objectID names an object.
-type objectID struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Namespace  string `json:"namespace,omitempty"`
-	Name       string `json:"name"`
-}
-
-func idOf(obj *unstructured.Unstructured) objectID {
-	return objectID{obj.GetAPIVersion(), obj.GetKind(), obj.GetNamespace(), obj.GetName()}
-}
-
-func (id objectID) gvk() schema.GroupVersionKind {
-	return schema.FromAPIVersionAndKind(id.APIVersion, id.Kind)
-}
-
-func (id objectID) key() client.ObjectKey {
-	return client.ObjectKey{Namespace: id.Namespace, Name: id.Name}
-}
-
-func (id objectID) is(kind schema.GroupKind) bool { return id.gvk().GroupKind() == kind }
-
-func (id objectID) String() string {
-	return strings.TrimSpace(id.Kind + " " + strings.TrimPrefix(id.key().String(), "/"))
-}
-
-var (
-	secretKind = schema.GroupKind{Kind: "Secret"}
-	claimKind  = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	podKind    = schema.GroupKind{Kind: "Pod"}
-	jobKind    = schema.GroupKind{Group: "batch", Kind: "Job"}
-	crdKind    = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-)
-
-func annotate(obj client.Object, key, value string) {
-	annotations := obj.GetAnnotations()
-	if annotations == nil {
-		annotations = map[string]string{}
-	}
-	annotations[key] = value
-	obj.SetAnnotations(annotations)
-}
-
-func (r *release[P]) putOurMark(obj client.Object) {
-	annotate(obj, markAnnotation, r.s.Marks()[0])
-	annotate(obj, releaseAnnotation, r.key.String())
-}
-
-func (r *release[P]) hasOurMark(obj client.Object) bool {
-	return slices.Contains(r.s.Marks(), obj.GetAnnotations()[markAnnotation])
-}
 
 // watch returns an object as the cache has it, or nil, and has the dependent run again when it changes.
 func (r *release[P]) watch(id objectID) (*unstructured.Unstructured, error) {

@@ -8,17 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/dependent"
 	"github.com/espalier/espalier/helm/internal/chart"
 )
-
-// isHelms reports whether helm has written the object for a release of this name.
-func (r *release[P]) isHelms(obj client.Object) bool {
-	annotations := obj.GetAnnotations()
-	return annotations[helmReleaseAnnotation] == r.key.Name && annotations["meta.helm.sh/release-namespace"] == r.key.Namespace
-}
 
 // takeOver returns the record that carries on Helm's last revision. If the chart or
 // the values are not those that helm installed, that is an upgrade. It writes nothing.
@@ -81,16 +74,10 @@ func (r *release[P]) renderAsLive(revision int, own *ownObjects) (*output, error
 	}
 	l := &lookups[P]{release: r, own: own}
 	generated, err := dependent.Call(r.s, "Render", func() (chart.Generated, error) {
-		generated, err := r.chart.renderer.chart.Recover(r.s.Context(), r.input(revision, nil, l), found.live)
-		if l.err != nil {
-			return nil, l.err
-		} else if err != nil {
-			return nil, fmt.Errorf("the release %s is not taken over: %w", r.key, err)
-		}
-		return generated, nil
+		return r.chart.renderer.chart.Recover(r.s.Context(), r.input(revision, nil, l), found.live)
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the release %s is not taken over: %w", r.key, err)
 	}
 	return r.render(revision, generated, own)
 }

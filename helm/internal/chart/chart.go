@@ -17,9 +17,7 @@ import (
 
 // A Chart is a loaded chart with its subcharts. It is safe for concurrent use.
 type Chart struct {
-	// Name and Version are those of Chart.yaml.
-	Name, Version string
-
+	name      string
 	source    *helmchart.Chart              // with its templates rewritten; a render works on a copy
 	schemas   map[string]*jsonschema.Schema // by their text, which an alias leaves as it is
 	partials  bool                          // some template's name begins with _

@@ -198,7 +198,7 @@ func (e *execution) enter(label string, loops int, hashed bool, name string) (st
 		return "", fmt.Errorf("templates are nested more than %d deep; does one include itself?", maxNesting)
 	}
 	f := &frame{name: name, hashed: hashed}
-	if strings.HasPrefix(name, e.chart.Name+"/") && strings.Contains(name, "/templates/") {
+	if strings.HasPrefix(name, e.chart.name+"/") && strings.Contains(name, "/templates/") {
 		f.name, f.root = withinChart(name), !isPartial(name)
 	}
 	f.step = e.step(label, loops, f.name)

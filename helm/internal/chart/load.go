@@ -34,9 +34,9 @@ func Load(files fs.FS) (*Chart, error) {
 	if c.source, err = c.load(tree, "", spent); err != nil {
 		return nil, err
 	}
-	c.Name, c.Version = c.source.Name(), c.source.Metadata.Version
+	c.name = c.source.Name()
 	if isLibrary(c.source) {
-		return nil, fmt.Errorf("%s is a library chart, which cannot be installed", c.Name)
+		return nil, fmt.Errorf("%s is a library chart, which cannot be installed", c.name)
 	}
 	return c, nil
 }

@@ -126,7 +126,7 @@ func (e *execution) collect(chart *helmchart.Chart, rendered map[string]string) 
 	}
 	// With nothing but CRDs and hooks, all else would be pruned. Only a chart without templates is meant to be so.
 	if !slices.ContainsFunc(out.Objects, func(object Object) bool { return !object.CRD || len(sources) == crds }) {
-		return nil, fmt.Errorf("the chart %s renders no object with these values", e.chart.Name)
+		return nil, fmt.Errorf("the chart %s renders no object with these values", e.chart.name)
 	}
 	slices.SortStableFunc(out.Hooks, func(a, b Hook) int {
 		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.GetName(), b.GetName()))

@@ -122,7 +122,7 @@ func (e *execution) run() (*Output, error) {
 		return nil, err
 	}
 	if wanted := chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, capabilities.KubeVersion.String()) {
-		return nil, fmt.Errorf("the chart %s needs Kubernetes %s, and this is %s", e.chart.Name, wanted, capabilities.KubeVersion.Version)
+		return nil, fmt.Errorf("the chart %s needs Kubernetes %s, and this is %s", e.chart.name, wanted, capabilities.KubeVersion.Version)
 	}
 	top, err := e.merge(chart, capabilities)
 	if err != nil {

@@ -35,7 +35,7 @@ var grammar = []string{
 // execute runs a template in Helm's engine, as it is or rewritten.
 func execute(t *testing.T, text string, rewritten bool) (_ string, err error) {
 	e := engine.Engine{}
-	j, _ := (&Chart{Name: "shop", timeLimit: time.Minute}).newJob(named(Input{}))
+	j, _ := (&Chart{name: "shop", timeLimit: time.Minute}).newJob(named(Input{}))
 	if rewritten {
 		e.CustomTemplateFuncs = j.newExecution(t.Context(), store{}).funcs()
 		if text, err = rewrite("templates/a.yaml", text, true); err != nil {
