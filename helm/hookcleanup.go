@@ -23,11 +23,12 @@ func (r *release[P]) isOurHook(live *unstructured.Unstructured) bool {
 // It leaves what is not ours or is retained, and as Helm does, any CRD. Of a release that is
 // left to helm it deletes only our own Jobs and Pods, since the workloads may use the rest.
 func (r *release[P]) deleteHook(live *unstructured.Unstructured) (stays bool, _ error) {
-	if live == nil {
+	switch {
+	case live == nil:
 		return false, nil
-	} else if !r.isOurHook(live) || idOf(live).is(crdKind) {
+	case !r.isOurHook(live), idOf(live).is(crdKind):
 		return true, nil
-	} else if r.state.Value.LeftToHelm && (!r.hasOurMark(live) || !idOf(live).completes()) {
+	case r.state.Value.LeftToHelm && (!r.hasOurMark(live) || !idOf(live).completes()):
 		return true, nil
 	}
 	if retained, err := r.retains(live); retained || err != nil {

@@ -86,11 +86,12 @@ func (r *release[P]) firstRevision(stored *record) (*record, *output, error) {
 		return nil, nil, err
 	}
 	found, err := r.survey(out)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, nil, err
-	} else if found.helmRuns {
+	case found.helmRuns:
 		return r.takeOver(base, &helmHistory{revision: 1})
-	} else if found.helmsSecret { // helm uninstall has kept it
+	case found.helmsSecret: // helm uninstall has kept it
 		if out, err = r.renderAsLive(1, own); err != nil {
 			return nil, nil, err
 		}
