@@ -110,7 +110,7 @@ func child(n *yaml.Node, name string) (line int, _ *yaml.Node) {
 		return n.Content[i].Line, resolved(n.Content[i])
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
-		if n.Kind == yaml.MappingNode && pair[0].Value == name {
+		if n.Kind == yaml.MappingNode && resolved(pair[0]).Value == name {
 			return pair[0].Line, resolved(pair[1])
 		}
 	}

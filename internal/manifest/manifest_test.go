@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	yamlv3 "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -112,6 +113,19 @@ func TestKubernetesDecoderWouldNotDo(t *testing.T) {
 	}
 }
 
+// If this fails, the parser's own decoding may be able to replace that of scalars, aliases and merges.
+func TestTheParsersDecoderWouldNotDo(t *testing.T) {
+	var got map[string]any
+	err := yamlv3.Unmarshal([]byte("{date: 2026-01-02, word: no, ports: {80: http}}"), &got)
+	types := fmt.Sprintf("%T, %T, %T", got["date"], got["word"], got["ports"])
+	if want := "time.Time, string, map[interface {}]interface {}"; err != nil || types != want {
+		t.Errorf("it gives %s and %v, and used to give %s where kubectl has text, false and text keys", types, err, want)
+	}
+	if err := yamlv3.Unmarshal([]byte(`{"tree": "\ud83c\udf33"}`), &got); err == nil {
+		t.Error("it now reads JSON's surrogate pairs")
+	}
+}
+
 func TestLines(t *testing.T) {
 	pod := must(read(edited(`"1.10"`, "1.10", `"0.5"`, "0.5", `"2026-01-02"`, "2026-01-02", `"2"`, "2")))[0]
 	if diff := cmp.Diff([]string{"line 8", "line 20"}, pod.Unquoted); diff != "" {
@@ -165,5 +179,12 @@ func TestAMistakeGetsItsLine(t *testing.T) {
 		if got := fmt.Sprint(err); !strings.HasPrefix(got, "standard input: ") || !strings.Contains(got, want) || strings.Contains(got, password) {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestAnAliasAsAKeyStandsForItsValue(t *testing.T) {
+	documents, err := read("kind: List\nnote: &items other\n*items : []\nitems: [{apiVersion: v1, kind: Pod}]")
+	if err != nil || len(documents) != 1 {
+		t.Errorf("got %v and %v; want the Pod", documents, err)
 	}
 }
