@@ -23,7 +23,7 @@ const maxReads = 1000
 // before stay watched too, or each run would close their watches only to open them again.
 type reads struct {
 	now, before map[read]bool
-	secrets     []client.Object
+	secrets     map[read][]client.Object // what the reads of Secrets gave, for Hide
 }
 
 type read struct {
@@ -31,10 +31,17 @@ type read struct {
 	key client.ObjectKey // with no name for a list
 }
 
+func (r *reads) appendSecrets(to []client.Object) []client.Object {
+	for _, found := range r.secrets {
+		to = append(to, found...)
+	}
+	return to
+}
+
 func (b *beyond) secretsRead() (secrets []client.Object) {
 	if b != nil {
 		for _, r := range b.reads {
-			secrets = append(secrets, r.secrets...)
+			secrets = r.appendSecrets(secrets)
 		}
 	}
 	return secrets
@@ -68,18 +75,28 @@ func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schem
 		p.withBeyond(func(b *beyond) { delete(b.reads[dependent].now, read{gvk, key}) }) // or it would fail the others too
 		return nil, unavailable(err, nil, &Result{})
 	}
-	if gvk.GroupKind() == secret.Kind {
-		p.noteIndexed(found...)
-		p.withBeyond(func(b *beyond) { b.reads[dependent].secrets = found })
-	}
 	found = slices.DeleteFunc(slices.Clone(found), func(obj client.Object) bool {
 		return key.Namespace != "" && key.Namespace != obj.GetNamespace() || key.Name != "" && key.Name != obj.GetName()
 	})
+	if gvk.GroupKind() == secret.Kind {
+		p.noteIndexed(found...)
+		p.keepSecrets(dependent, read{gvk, key}, found)
+	}
 	slices.SortFunc(found, kinds.CompareObjects)
 	return slices.CompactFunc(found, func(a, b client.Object) bool { return kinds.CompareObjects(a, b) == 0 }), nil
 }
 
-// noteRead returns the targets to follow in the read's kind, and counts the reads of the run.
+// keepSecrets notes what one read has found, and forgets the reads that are no longer made.
+func (p *Pass) keepSecrets(dependent string, last read, found []client.Object) {
+	p.withBeyond(func(b *beyond) {
+		r := b.reads[dependent]
+		r.secrets = with(r.secrets, last, slices.Clone(found))
+		maps.DeleteFunc(r.secrets, func(one read, _ []client.Object) bool { return !r.now[one] && !r.before[one] })
+	})
+}
+
+// noteRead returns the targets to select, and counts the reads of the run. A store follows only the
+// targets of the last Select, so those are all the reads of the kind. Without watches, the new one will do.
 func (p *Pass) noteRead(dependent string, next read) (targets []cluster.Target, count int) {
 	p.withBeyond(func(b *beyond) {
 		if b.reads[dependent] == nil {
@@ -87,8 +104,11 @@ func (p *Pass) noteRead(dependent string, next read) (targets []cluster.Target, 
 		}
 		r := b.reads[dependent]
 		r.now[next] = true
-		all := maps.Clone(r.now)
-		maps.Copy(all, r.before)
+		all := map[read]bool{next: true}
+		if p.Cluster.Mode() == cluster.Watched {
+			maps.Copy(all, r.now)
+			maps.Copy(all, r.before)
+		}
 		for one := range all {
 			if one.gvk == next.gvk {
 				targets = append(targets, cluster.Target{Namespace: one.key.Namespace, Name: one.key.Name, Selector: selectorFor(one.key)})
@@ -139,7 +159,7 @@ func (p *Pass) Unread(dependent string) {
 		p.turnReads(dependent)
 		p.turnReads(dependent)
 		p.withBeyond(func(b *beyond) {
-			p.secrets = append(p.secrets, b.reads[dependent].secrets...)
+			p.secrets = b.reads[dependent].appendSecrets(p.secrets)
 			delete(b.reads, dependent)
 		})
 	}
