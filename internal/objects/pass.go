@@ -26,6 +26,7 @@ type Memory struct {
 	parts     []*partMemory           // nil for one that has had no work, as retired ones seldom have
 	secrets   map[int][]client.Object // those that each part last saw, of the ones it only watches
 	stops     map[roundKey]int        // how far past its first stop each round got
+	inShard   uint64                  // hash of the last state of the primary that named this shard, which need not be parsed again
 	beyond    *beyond                 // nil until a node has gone beyond the declared kinds
 }
 

@@ -20,11 +20,14 @@ const shardPath = `metadata.labels["` + stamp.OwnerShardLabel + `"]`
 // FindShard comes before Sync. It reports whether the primary's objects may be outside the cache.
 func (p *Pass) FindShard() (arriving bool) {
 	p.shard = p.Cluster.Shard()
-	if p.shard == "" && !p.primary.HasEntry(stamp.ShardEntry) {
+	state := p.primary.StateHash(p.primary.Latest())
+	if state == p.memory.inShard {
 		return false
 	}
 	var stored stamp.Shard
-	_ = p.shardEntry().Load(&stored) // a damaged one names no shard
+	if err := p.shardEntry().Load(&stored); err == nil && stored.Name == p.shard { // a damaged entry names no shard
+		p.memory.inShard = state
+	}
 	if p.Cluster.Mode() != cluster.Watched {
 		p.shard = stored.Name // so that a plan leaves the label as the operator would
 	}
