@@ -90,8 +90,8 @@ type Store interface {
 	// Get returns the newest known version of any object, or nil, which is no proof of absence.
 	// With expected set, the object is likely to exist, and a cache's miss is checked.
 	Get(ctx context.Context, key client.ObjectKey, expected bool) (client.Object, error)
-	// Whole returns obj with whatever a cache has stripped from it, or nil if it has gone.
-	Whole(ctx context.Context, obj client.Object) (client.Object, error)
+	// Unstripped returns obj with whatever a cache has stripped from it, or nil if it has gone.
+	Unstripped(ctx context.Context, obj client.Object) (client.Object, error)
 	// Read returns the object as the API server has it now, or nil.
 	Read(ctx context.Context, key client.ObjectKey) (client.Object, error)
 	// Write runs a write of the slot's object and notes the response, if it returns

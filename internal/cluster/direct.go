@@ -72,7 +72,7 @@ func (s *directStore) Get(ctx context.Context, key client.ObjectKey, _ bool) (cl
 	return s.Read(ctx, key)
 }
 
-func (s *directStore) Whole(_ context.Context, obj client.Object) (client.Object, error) {
+func (s *directStore) Unstripped(_ context.Context, obj client.Object) (client.Object, error) {
 	return obj, nil
 }
 

@@ -22,6 +22,9 @@ type Target struct {
 	Selector  labels.Selector
 }
 
+// Named returns the target for one object.
+func Named(key client.ObjectKey) Target { return Target{Namespace: key.Namespace, Name: key.Name} }
+
 func (s *watchedStore) Follow(slot Slot, targets ...Target) { s.followers.set(slot, targets, nil) }
 
 // Select follows the targets before anything is read, so that no change falls in between.

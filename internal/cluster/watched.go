@@ -205,7 +205,7 @@ func (s *watchedStore) Get(ctx context.Context, key client.ObjectKey, expected b
 	return obj, err
 }
 
-func (s *watchedStore) Whole(ctx context.Context, obj client.Object) (client.Object, error) {
+func (s *watchedStore) Unstripped(ctx context.Context, obj client.Object) (client.Object, error) {
 	return s.Read(ctx, client.ObjectKeyFromObject(obj))
 }
 

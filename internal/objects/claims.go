@@ -14,8 +14,8 @@ import (
 
 // Two dependents cannot have one object, and none is deleted that another wants.
 
-// claim is an object that one part has set out to write in this pass.
-type claim struct {
+// objectID identifies an object in any version of its kind.
+type objectID struct {
 	kind schema.GroupKind
 	key  client.ObjectKey
 }
@@ -26,37 +26,25 @@ type contest struct {
 	key            client.ObjectKey
 }
 
-// want states all the names that the part wants, in order. Nil with named false says that they are not known.
-func (w *work) want(keys []client.ObjectKey, named bool) {
+// setWanted states all the names that the part wants, in order. Unless they are current, they are only the last that were known.
+func (w *work) setWanted(keys []client.ObjectKey, current bool) {
 	m := &w.memory
 	if !slices.Equal(keys, m.keys) {
 		m.items = nil
 	}
-	if m.keys, m.namedFor = keys, 0; named {
+	if m.keys, m.namedFor = keys, 0; current {
 		m.namedFor = w.primary.Fingerprint
 	}
 	w.publish()
 }
 
-func (w *work) publish() {
-	if !w.Peek {
-		w.pass.mu.Lock()
-		defer w.pass.mu.Unlock()
-		if kept := &w.pass.memory.parts[w.Part]; *kept == nil {
-			*kept = new(w.memory)
-		} else {
-			**kept = w.memory
-		}
-	}
-}
-
-func (w *work) wants(obj client.Object) bool {
+func (w *work) isWanted(obj client.Object) bool {
 	return hasKey(w.memory.keys, client.ObjectKeyFromObject(obj))
 }
 
 // unwanted returns the part's objects that its node does not want, in any version of their kind.
 func (w *work) unwanted() []client.Object {
-	unwanted := slices.DeleteFunc(slices.Clone(w.own), w.wants)
+	unwanted := slices.DeleteFunc(slices.Clone(w.own), w.isWanted)
 	for other := w.pass.firstPart[w.part.Node]; other < w.pass.firstPart[w.part.Node+1] && len(unwanted) > 0; other++ {
 		if pt := &w.pass.parts[other]; other != w.Part && pt.Owns && pt.kind == w.part.kind {
 			keys := w.pass.remembered(other).keys
@@ -69,7 +57,7 @@ func (w *work) unwanted() []client.Object {
 // claim asks for an object that is not the part's yet. holder is the dependent
 // that its record names, if it has one.
 func (w *work) claim(key client.ObjectKey, holder string) error {
-	p, c := w.pass, claim{w.part.kind, key}
+	p, c := w.pass, objectID{w.part.kind, key}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i, known := p.owned[ownerKey{holder, c.kind}]; known && p.parts[i].Node != w.part.Node && !p.releases(i, key) {
@@ -82,10 +70,7 @@ func (w *work) claim(key client.ObjectKey, holder string) error {
 	if first, taken := p.claims[c]; taken && first != w.Part {
 		return fmt.Errorf("dependent %s wants it too", p.parts[first].Name)
 	}
-	if p.claims == nil {
-		p.claims = map[claim]int{}
-	}
-	p.claims[c] = w.Part
+	p.claims = put(p.claims, c, w.Part)
 	return nil
 }
 

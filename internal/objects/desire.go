@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,9 +15,11 @@ import (
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/secret"
-	"github.com/espalier/espalier/internal/stamp"
 	"github.com/espalier/espalier/matcher"
 )
+
+// maxObjects bounds one part's objects for one primary.
+const maxObjects = 10_000
 
 // want is one desired object, marked as ours.
 type want struct {
@@ -72,11 +73,11 @@ func (w *work) ask() ([]want, error) {
 	keys := make([]client.ObjectKey, len(wants))
 	for i := range wants {
 		if keys[i] = wants[i].key; i > 0 && keys[i] == keys[i-1] {
-			return nil, fmt.Errorf("Desired returned %s twice", kinds.Describe(w.kind, keys[i])) //nolint:staticcheck // it is a field's name
+			return nil, returnedTwice(w.kind, keys[i])
 		}
 		w.mark(&wants[i])
 	}
-	w.want(keys, true)
+	w.setWanted(keys, true)
 	return wants, nil
 }
 
@@ -86,8 +87,8 @@ func (w *work) callDesired() ([]want, error) {
 		return nil, err
 	}
 	objects := w.desire.Objects
-	if len(objects) > maxObjects {
-		return nil, report.Terminal("Desired returned %d objects; the limit is %d", len(objects), maxObjects)
+	if err := checkCount(objects); err != nil {
+		return nil, err
 	}
 	var treatments []Treatment
 	if w.usual.InitialOnly = w.desire.InitialOnly; w.Deciders != nil {
@@ -99,14 +100,14 @@ func (w *work) callDesired() ([]want, error) {
 	for i, obj := range objects {
 		t, treatment := &wants[i], w.usual
 		if treatments != nil {
-			treatment = w.within(treatments[i])
+			treatment = w.withNodeRetain(treatments[i])
 		}
 		if !w.recognise(t, obj, treatment) {
 			if t.content, err = w.normalize(obj); err != nil {
 				if !w.Single && w.Deciders == nil {
 					err = fmt.Errorf("%w (item %d)", err, i)
 				}
-				return nil, fmt.Errorf("%s returned %w", "Desired", w.hide(err))
+				return nil, badAnswer(w.hide(err))
 			}
 			t.key = client.ObjectKeyFromObject(t.content)
 			w.pass.noteSecrets(t.content)
@@ -119,8 +120,23 @@ func (w *work) callDesired() ([]want, error) {
 	return wants, nil
 }
 
-// recognise reports whether Desired gave the very same when the live object, as it still is,
-// last matched. That saves an interval's pass most of its work.
+func checkCount(desired []client.Object) error {
+	if len(desired) > maxObjects {
+		return report.Terminal("Desired returned %d objects; the limit is %d", len(desired), maxObjects)
+	}
+	return nil
+}
+
+func badAnswer(what error) error {
+	return fmt.Errorf("Desired returned %w", what) //nolint:staticcheck // it is a field's name
+}
+
+func returnedTwice(kind string, key client.ObjectKey) error {
+	return badAnswer(errors.New(kinds.Describe(kind, key) + " twice"))
+}
+
+// recognise reports whether obj and the live object are both the same as when they last
+// matched. obj then needs no normalising, which is most of the work of an interval's pass.
 func (w *work) recognise(t *want, obj client.Object, treatment Treatment) bool {
 	if w.Repeats > 0 || !w.pass.Cluster.Mode().Writes() || w.part.kind == kinds.Job {
 		return false
@@ -170,42 +186,8 @@ func (w *work) normalize(obj client.Object) (*unstructured.Unstructured, error) 
 	return fields, nil
 }
 
-// collected reports whether the garbage collector may decide the object's end.
-func (w *work) collected(key client.ObjectKey) bool {
-	return w.pass.collected(w.Part, key.Namespace) && !w.treatment(key).Retained
-}
-
-func (w *work) marks(key client.ObjectKey) stamp.Marks {
-	return w.owner.Marks(w.part.Name, w.kind, key, w.treatment(key).Retained, w.collected(key))
-}
-
-func (w *work) mark(t *want) {
-	if t.content == nil {
-		return
-	}
-	if ref := metav1.GetControllerOf(t.content); ref != nil && ref.UID != w.owner.Primary.UID {
-		t.err = fmt.Errorf("it cannot have %s %s as its controller: that is the primary", ref.Kind, ref.Name)
-		return
-	}
-	if w.recordsJobs() {
-		if t.err = w.prepareJob(t); t.err != nil {
-			return
-		}
-	}
-	w.marks(t.key).PutContent(t.content)
-	treatment := w.treatment(t.key)
-	if treatment.irreplaceable() {
-		stamp.SetAnnotation(t.content, stamp.OnceAnnotation, "true")
-	}
-	if w.pass.shard != "" {
-		stamp.SetLabel(t.content, stamp.OwnerShardLabel, w.pass.shard)
-		treatment.InitialOnly = append(slices.Clip(treatment.InitialOnly), shardPath)
-	}
-	t.desired, t.err = matcher.New(t.content, treatment.InitialOnly...)
-}
-
-// checkStable calls Desired again, for the test kit. What is generated once, while
-// there is no object to keep it from, may differ.
+// checkStable calls Desired again, for the test kit, and reports an answer that differs. That is allowed
+// where Desired generates a value once: with CreateOnce, or while an object to copy it from is missing.
 func (w *work) checkStable(first []want) error {
 	if w.CreateOnce || w.desire.ReadCurrent && len(w.shown) < len(first) {
 		return nil
@@ -228,4 +210,21 @@ func (w *work) checkStable(first []want) error {
 		}
 	}
 	return nil
+}
+
+// current returns the objects that are the part's to build on. A single
+// one that has several, in the middle of a rename, gets the likeliest.
+func (w *work) current() []client.Object {
+	objects := slices.DeleteFunc(slices.Clone(w.own), func(obj client.Object) bool {
+		return !w.item(client.ObjectKeyFromObject(obj)).ours
+	})
+	if !w.Single || len(objects) <= 1 {
+		return objects
+	}
+	if i := slices.IndexFunc(objects, w.isWanted); i >= 0 {
+		return objects[i : i+1]
+	}
+	return []client.Object{slices.MaxFunc(objects, func(a, b client.Object) int {
+		return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
+	})}
 }

@@ -29,7 +29,7 @@ func (w *work) edit(live client.Object, change func(next client.Object) bool) (c
 	} else if err != nil {
 		return nil, w.hide(err)
 	}
-	w.did(report.Updated, key, "")
+	w.noteChange(report.Updated, key, "")
 	return next, nil
 }
 
@@ -43,8 +43,8 @@ func (w *work) send(key client.ObjectKey, write func(context.Context) (client.Ob
 	})
 }
 
-// persist calls try again for each newer version of obj that it reads. It returns nil once obj has gone.
-func (w *work) persist(obj client.Object, try func(client.Object) error) error {
+// retryOnChange calls try again for each newer version of obj that it reads. It returns nil once obj has gone.
+func (w *work) retryOnChange(obj client.Object, try func(client.Object) error) error {
 	key, uid := client.ObjectKeyFromObject(obj), obj.GetUID()
 	for range attempts {
 		err := try(obj)
@@ -71,10 +71,7 @@ func (w *work) readAgain(key client.ObjectKey) error {
 	}); err != nil {
 		return err
 	}
-	if w.read == nil {
-		w.read = map[client.ObjectKey]client.Object{}
-	}
-	w.read[key] = live
+	w.read = put(w.read, key, live)
 	w.item(key).ours = false
 	w.setOwn(key, nil)
 	return errAgain

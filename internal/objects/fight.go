@@ -1,7 +1,6 @@
 package objects
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"time"
@@ -37,6 +36,7 @@ type fight struct {
 	warned bool
 }
 
+// causeOf says why an object that does not match is about to be written.
 func (w *work) causeOf(v matcher.Verdict, it *item, live client.Object) cause {
 	touched := it.seen != 0 && it.seen != content.HashVersions(0, live)
 	switch {
@@ -50,8 +50,8 @@ func (w *work) causeOf(v matcher.Verdict, it *item, live client.Object) cause {
 	return cause{unknown: v.Unknown && touched}
 }
 
-// seenIn fills in the field from what the write changed, if the verdict could not.
-func (c cause) seenIn(before, after client.Object, compare func(before, after map[string]any) string) cause {
+// withChangedField fills in the field from what the write changed, if the verdict could not.
+func (c cause) withChangedField(before, after client.Object, compare func(before, after map[string]any) string) cause {
 	if !c.unstable && !c.unknown {
 		return c
 	}
@@ -124,7 +124,7 @@ func (w *work) backOff(f *fight) error {
 	if left <= 0 {
 		return nil
 	}
-	w.result.RecheckAfter = min(left, cmp.Or(w.result.RecheckAfter, left))
+	w.result.recheck(left)
 	return f.wait()
 }
 
@@ -138,8 +138,8 @@ func (w *work) contested(key client.ObjectKey) bool {
 	return f != nil && f.warned
 }
 
-// count notes a write. It returns the drift to report, which a fight's rounds are not.
-func (w *work) count(key client.ObjectKey, why cause) (drift string) {
+// countWrite notes a write. It returns the drift to report, which a fight's rounds are not.
+func (w *work) countWrite(key client.ObjectKey, why cause) (drift string) {
 	it, now := w.item(key), w.pass.now()
 	if why == (cause{}) {
 		it.fight = nil

@@ -23,7 +23,7 @@ func (h *hider) add(objects []client.Object) {
 	}
 }
 
-// noteSecrets is for objects that [Pass.Hide] would not find by itself.
+// noteSecrets tells [Pass.Hide] of objects that it would not find by itself. They are all of one kind.
 func (p *Pass) noteSecrets(objects ...client.Object) {
 	if len(objects) == 0 || !secret.Is(objects[0]) {
 		return
@@ -33,7 +33,8 @@ func (p *Pass) noteSecrets(objects ...client.Object) {
 	p.secrets = append(p.secrets, objects...)
 }
 
-// noteIndexed is for those that it finds in the stores, but only the first time. Packed ones must be Secrets.
+// noteIndexed is noteSecrets for objects that Hide looks up by itself, which it does only on its
+// first call. Any that are packed must be Secrets.
 func (p *Pass) noteIndexed(objects ...client.Object) {
 	if len(objects) == 0 || !lean.IsPacked(objects[0]) && !secret.Is(objects[0]) {
 		return
@@ -54,7 +55,7 @@ func (p *Pass) Hide(text string) string {
 		for _, watched := range p.memory.secrets {
 			p.secrets = append(p.secrets, watched...)
 		}
-		p.secrets = append(p.secrets, p.memory.beyond.secretsRead()...)
+		p.secrets = append(p.secrets, p.memory.undeclared.secretsRead()...)
 		for part := range p.parts {
 			if p.parts[part].kind == secret.Kind {
 				p.secrets = p.packed(p.secrets, part)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/primary"
 )
@@ -181,4 +182,12 @@ func (all *hashes) UnmarshalText(text []byte) error {
 		*all = append(*all, last)
 	}
 	return err
+}
+
+// storedName is how the primary's state names an object.
+func storedName(key client.ObjectKey) string { return key.Namespace + "/" + key.Name }
+
+func storedKey(name string) (key client.ObjectKey) {
+	key.Namespace, key.Name, _ = strings.Cut(name, "/")
+	return key
 }

@@ -1,11 +1,9 @@
-// Package objects manages the Kubernetes objects of a primary, of any kinds: it takes ownership
-// of them, compares and writes them, judges their readiness, and removes them. A single object is
-// a set of one. It does what a [Request] asks, and knows nothing of edges or of why it is asked.
 package objects
 
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -32,7 +30,7 @@ type Part struct {
 	Owns      bool
 	// Retired is true of the part that has the objects whose dependent has left the code.
 	Retired bool
-	// Guarded is true if the workflow has a say before any of its objects goes.
+	// Guarded is true if its objects get no owner reference, because the workflow decides when they go.
 	Guarded bool
 	// Stores is true if the node's state on the primary, if it has any, is this package's.
 	Stores bool
@@ -81,8 +79,8 @@ type Inventory struct {
 type part struct {
 	Part
 	kind     schema.GroupKind
-	store    int // -1 if another part has its objects
-	copied   bool
+	store    int                     // -1 if another part has its objects
+	copied   bool                    // it is of one item of an Each
 	position int                     // among its node's declared parts
 	gvk      schema.GroupVersionKind // set if Mixed
 }
@@ -109,13 +107,13 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 	}
 	scheme := inv.Cluster.Client().Scheme()
 	var errs []error
-	unknown := map[string]bool{} // the errors so far, which a retired part need not repeat
+	unknown := map[reflect.Type]bool{} // the types with an error so far, which a retired part need not repeat
 	var wanted []cluster.Kind
 	retiredIn := map[schema.GroupKind]int{} // the store that holds each kind's retired objects
-	inv.late = &lateStores{inv: inv, sources: map[string]*cluster.Source{}, retiredElsewhere: retiredIn}
+	inv.late = &lateStores{inv: inv, sources: map[string]*cluster.Source{}, retiredIn: retiredIn}
 	for _, declared := range parts {
 		if declared.Mixed {
-			if inv.mixed = with(inv.mixed, declared.Node, declared); !declared.Retired {
+			if inv.mixed = put(inv.mixed, declared.Node, declared); !declared.Retired {
 				inv.late.sources[declared.Name] = declared.Source
 			}
 			continue
@@ -128,10 +126,10 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 		_, retiredAlready := retiredIn[p.kind]
 		switch {
 		case err != nil:
-			if !p.Retired || !unknown[err.Error()] {
+			if !p.Retired || !unknown[reflect.TypeOf(p.Prototype)] {
 				errs = append(errs, fmt.Errorf("%s: %w", p.Name, err))
 			}
-			unknown[err.Error()] = true
+			unknown[reflect.TypeOf(p.Prototype)] = true
 		case p.Owns && !p.Retired && (twice || twiceInEach):
 			errs = append(errs, fmt.Errorf("%s has two parts of the kind %s", p.Name, gvk.Kind))
 		case !p.Retired || !retiredAlready: // or else it is the same kind in another Go type
@@ -174,10 +172,11 @@ func NewInventory(nodes int, parts []Part, settings Settings) (*Inventory, error
 }
 
 func (inv *Inventory) addOwner(i int, p part) {
-	inv.owned[ownerKey{p.Name, p.kind}], inv.owners[p.kind] = i, append(inv.owners[p.kind], p.Node)
+	inv.owned[ownerKey{p.Name, p.kind}] = i
+	inv.owners[p.kind] = append(inv.owners[p.kind], p.Node)
 }
 
-// addMixedOwners comes last. A mixed node may come to want an object of any kind, and so is everyone's rival.
+// addMixedOwners adds the mixed nodes to the owners of every kind, since they may come to want any. It must come last.
 func (inv *Inventory) addMixedOwners() {
 	if inv.allOwners = nil; inv.mixed == nil {
 		return
@@ -233,7 +232,8 @@ func (inv *Inventory) locate(obj client.Object, gvk schema.GroupVersionKind, sto
 func (inv *Inventory) read(obj client.Object, kind string) (record stamp.Record, recorded, ours bool) {
 	record, recorded = stamp.Read(obj, kind)
 	// The index keeps these, which would keep the whole annotation of a packed object alive.
-	record.Dependent, record.Primary.Namespace, record.Primary.Name = strings.Clone(record.Dependent), strings.Clone(record.Primary.Namespace), strings.Clone(record.Primary.Name)
+	record.Dependent = strings.Clone(record.Dependent)
+	record.Primary.Namespace, record.Primary.Name = strings.Clone(record.Primary.Namespace), strings.Clone(record.Primary.Name)
 	return record, recorded, recorded && slices.Contains(inv.Managers, record.Workflow) && record.Primary.GroupKind() == inv.PrimaryKind
 }
 

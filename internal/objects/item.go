@@ -13,31 +13,32 @@ import (
 type item struct {
 	ours    bool // it is among the part's own objects, and may be written
 	proven  bool // it may be deleted too
-	written bool // it is what this run wants
+	written bool // it is what this work wants
 	pending bool // it would be, but its change is held back
 
-	ready    bool // the version seen passes the default readiness
-	foreign  bool
-	onRecord bool            // the Job that the last run wanted has ended
+	ready    bool            // the version seen passes the default readiness
+	foreign  bool            // no record of ours leads to it, so a narrowed cache may lack it
+	onRecord bool            // the end of the Job that the last work wanted is in the history
 	tried    bool            // a create failed, and may have been taken all the same
 	uid      uint64          // hash of the UID of the object that was ours; 0 if there was none
 	seen     uint64          // hash of the version last written or matched
-	matched  uint64          // that, and the desired object it was matched against
-	given    uint64          // that, and the desired object as Desired gave it
-	settled  uint64          // the fingerprint of that desired object alone
+	matched  uint64          // seen, together with the desired object it was matched against
+	given    uint64          // seen, together with the desired object as Desired gave it
+	settled  uint64          // the fingerprint of the desired object alone
 	expires  int64           // the Unix time at which a Job that has ended will go
 	record   *matcher.Record // stands in for annotations that do not survive
 	fight    *fight
 	former   *client.Object // what Recreate is deleting, until its replacement exists; a pointer, since items are many
 }
 
-// items holds a run's items.
+// items holds a work's items.
 type items struct {
 	keys       []client.ObjectKey // those that the work wanted last time, in order
 	remembered []item             // by keys
 	others     map[client.ObjectKey]*item
 }
 
+// recall begins a work's items with those of the last one.
 func recall(last partMemory) items {
 	all := items{keys: last.keys[:len(last.items)], remembered: slices.Clone(last.items)}
 	for i := range all.remembered {
@@ -47,15 +48,13 @@ func recall(last partMemory) items {
 	return all
 }
 
+// item returns what is known of the object at key, which may be nothing yet.
 func (all *items) item(key client.ObjectKey) *item {
 	if i, found := slices.BinarySearchFunc(all.keys, key, kinds.CompareKeys); found {
 		return &all.remembered[i]
 	}
-	if all.others == nil {
-		all.others = map[client.ObjectKey]*item{}
-	}
 	if all.others[key] == nil {
-		all.others[key] = &item{}
+		all.others = put(all.others, key, &item{})
 	}
 	return all.others[key]
 }

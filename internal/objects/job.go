@@ -31,7 +31,7 @@ const (
 	failedMark = " failed"
 )
 
-// recordsJobs is false of a task's Jobs, whose end the task records.
+// recordsJobs reports whether the part has Jobs whose ends go into its history. A task records its own.
 func (w *work) recordsJobs() bool {
 	return w.part.kind == kinds.Job && !w.part.Retired && !w.Regenerate
 }
@@ -84,14 +84,13 @@ func (w *work) hasExpired(t *want, live client.Object) (bool, error) {
 	switch {
 	case !known || live != nil && live.GetDeletionTimestamp() == nil:
 		return false, nil
-	case !same && (!onRecord || !w.desire.SameCause): // with the same cause, Desired has only lost its Current, or is unstable
+	case !same && (!onRecord || !w.desire.SameCause): // it has changed; with the same inputs, Desired has only lost its Current, or is unstable
 		return false, nil
 	case failed && it.expires > w.pass.now().Unix():
 		return false, nil // someone has deleted it, to try again
 	}
 	if *it = (item{onRecord: true}); failed {
-		return true, report.Terminal("it has failed and expired; change it, or remove %q from the primary's annotation %s%s",
-			w.State.Name, stamp.StatePrefix, w.owner.Workflow())
+		return true, report.Terminal("it has failed and expired; change it, or %s", w.howToClear(w.State.Name))
 	}
 	return true, w.standIn(t.key, t.content.DeepCopy())
 }
@@ -109,10 +108,7 @@ func (w *work) standIn(key client.ObjectKey, fields *unstructured.Unstructured) 
 		}
 		job = typed
 	}
-	if w.expired == nil {
-		w.expired = map[client.ObjectKey]client.Object{}
-	}
-	w.expired[key] = job
+	w.expired = put(w.expired, key, job)
 	return nil
 }
 
@@ -213,7 +209,7 @@ func (w *work) noteEnds(next *history, wants []want, errs []error) (ended []int)
 }
 
 func (w *work) letExpire(key client.ObjectKey) error {
-	return w.persist(w.ownAt(key), func(job client.Object) error {
+	return w.retryOnChange(w.ownAt(key), func(job client.Object) error {
 		job, err := w.edit(job, startTTL)
 		if err == nil {
 			w.setOwn(key, job)

@@ -3,11 +3,9 @@ package objects
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,64 +23,14 @@ func holdsData(kind schema.GroupKind) bool {
 	return kind == kinds.Namespace || kind == kinds.Claim || kind == kinds.Definition
 }
 
-// RetainedByDefault is for an object of a mixed node, with its kind.
+// RetainedByDefault reports whether a mixed node keeps an object when its author has not said. obj must state its kind.
 func RetainedByDefault(obj client.Object) bool {
 	policy := strings.TrimSpace(content.Annotation(obj, "helm.sh/resource-policy"))
 	return holdsData(obj.GetObjectKind().GroupVersionKind().GroupKind()) || strings.EqualFold(policy, "keep")
 }
 
-// protectAll takes the owner reference off objects whose end the garbage collector must not
-// decide, and records Retain. It leaves their content alone, and never calls Desired.
-func (w *work) protectAll() (err error) {
-	if w.pass.storeErr(w.Part) != nil {
-		return nil // its turn says so
-	}
-	err = w.askRetained(w.own) // the reference can go whatever the answer would have been
-	errs, ended := forAll(w, "marking", slices.Clone(w.own), keyAt, func(w *work, obj *client.Object) error { return w.persist(*obj, w.protect) })
-	if ended != nil {
-		return ended
-	}
-	w.reportLeft()
-	return report.Summarize(append([]error{err}, errs...))
-}
-
-func (w *work) protect(obj client.Object) error {
-	key := client.ObjectKeyFromObject(obj)
-	record, _ := stamp.Read(obj, w.kind)
-	if why := w.notRetired(obj, record); why != "" && !record.Retain && obj.GetDeletionTimestamp() == nil {
-		w.leave(key, why)
-	}
-	exposed := !w.pass.collected(w.Part, key.Namespace) && w.owner.Primary.Collectable(obj)
-	retained := w.treatment(key).Retained
-	if unrecorded := retained && !record.Retain && !w.Held; !exposed && !unrecorded {
-		return nil
-	}
-	obj, ownership, record, err := w.prove(obj)
-	if err != nil || ownership != stamp.Proven {
-		return err
-	}
-	if err := w.primary.Finalize(); err != nil {
-		return err
-	}
-	return w.release(obj, record, retained || record.Retain)
-}
-
-// release leaves an object with a record and no owner reference.
-func (w *work) release(obj client.Object, record stamp.Record, retain bool) error {
-	key := client.ObjectKeyFromObject(obj)
-	if record.Dependent == "" {
-		record.Dependent = w.part.Name
-	}
-	marks := w.owner.Marks(record.Dependent, w.kind, key, retain, false)
-	obj, err := w.edit(obj, func(next client.Object) bool { return marks.Put(next) })
-	if err == nil {
-		w.setOwn(key, obj)
-	}
-	return err
-}
-
-// sheltersRetained reports whether obj is a Namespace with a retained object in it.
-func (w *work) sheltersRetained(obj client.Object) bool {
+// containsRetained reports whether obj is a Namespace with a retained object in it.
+func (w *work) containsRetained(obj client.Object) bool {
 	if w.part.kind != kinds.Namespace {
 		return false
 	}
@@ -96,20 +44,20 @@ func (w *work) sheltersRetained(obj client.Object) bool {
 	return false
 }
 
-// sheltersUnseen is sheltersRetained for the last moment, since a cache may not show such an object yet.
-func (w *work) sheltersUnseen(obj client.Object) (bool, error) {
+// containsRetainedLive is containsRetained after a live list. It comes just before the delete, since a cache may lag.
+func (w *work) containsRetainedLive(obj client.Object) (bool, error) {
 	if w.part.kind != kinds.Namespace || w.primary.Deleting { // cleaning up begins with a list
 		return false, nil
 	}
 	if err := w.pass.listLive(); err != nil {
 		return false, fmt.Errorf("looking for retained objects in it: %w", err)
 	}
-	return w.sheltersRetained(obj), nil
+	return w.containsRetained(obj), nil
 }
 
-// notRetired says why an object stays although its dependent has left the code, if it does. This
+// whyNotRetired says why an object stays although its dependent has left the code, if it does. This
 // build may be a rollback, and what cannot be made again goes only when the author says so.
-func (w *work) notRetired(obj client.Object, record stamp.Record) string {
+func (w *work) whyNotRetired(obj client.Object, record stamp.Record) string {
 	if !w.part.Retired || w.primary.Deleting || w.pass.retiredKinds[w.part.kind] || w.pass.IsRetired(record.Dependent) {
 		return ""
 	}
@@ -132,15 +80,15 @@ func (w *work) holdsPrimary(obj client.Object) bool {
 	return false
 }
 
-// inUse says why an object must stay, if it must: the primary would go with it, or it is a CRD, and others' objects would.
-func (w *work) inUse(obj client.Object) (why string, _ error) {
+// whyInUse says why an object must stay, if it must: the primary would go with it, or it is a CRD, and others' objects would.
+func (w *work) whyInUse(obj client.Object) (why string, _ error) {
 	if !w.primary.Deleting && w.holdsPrimary(obj) {
 		return "it is kept until the primary is deleted, because the primary would go with it", nil
 	}
 	if w.part.kind != kinds.Definition || w.treatment(client.ObjectKeyFromObject(obj)).RetainStated {
 		return "", nil
 	}
-	other, err := w.firstOther(obj)
+	other, err := w.firstForeignInstance(obj)
 	switch {
 	case err == nil && other == "":
 		return "", nil
@@ -152,8 +100,8 @@ func (w *work) inUse(obj client.Object) (why string, _ error) {
 	return fmt.Sprintf("it is kept, because its objects cannot be listed: %v", err), nil
 }
 
-// firstOther names an object of a CRD's kind that is not the primary's to delete.
-func (w *work) firstOther(crd client.Object) (string, error) {
+// firstForeignInstance names an object of a CRD's kind that is not the primary's to delete.
+func (w *work) firstForeignInstance(crd client.Object) (string, error) {
 	fields, err := content.Unstructured(crd)
 	if err != nil {
 		return "", err
@@ -200,19 +148,4 @@ func (w *work) reportLeft() {
 	if err := report.Summarize(w.left); err != nil {
 		w.result.Left = err.Error()
 	}
-}
-
-// ownRecord makes our field manager an owner of the record on an object that is never applied.
-// After a restore only the tool's is, and the object could then never be proved ours.
-func (w *work) ownRecord(obj client.Object) bool {
-	if ownership, _ := w.owner.Ownership(obj, w.kind); ownership != stamp.Inherited || w.owner.Primary.UID == "" || len(obj.GetManagedFields()) == 0 {
-		return false
-	}
-	fields := &metav1.FieldsV1{}
-	fields.SetRawBytes([]byte(`{"f:metadata":{"f:annotations":{"f:` + stamp.RecordAnnotation + `":{}}}}`))
-	obj.SetManagedFields(append(obj.GetManagedFields(), metav1.ManagedFieldsEntry{
-		Manager: w.owner.Workflow(), Operation: metav1.ManagedFieldsOperationUpdate,
-		APIVersion: w.store.GVK().GroupVersion().String(), FieldsType: "FieldsV1", FieldsV1: fields,
-	}))
-	return true
 }

@@ -17,48 +17,30 @@ import (
 // A kind is stored before its first object is written, and only once it can be listed: one that the operator
 // may not list would keep the primary from being deleted. It is dropped once a live list finds none of its objects.
 
-// beyond is what is remembered of the kinds that were not declared. The memory's lock guards it.
-type beyond struct {
-	asked map[string]asked  // by dependent
-	reads map[string]*reads // by dependent
-
-	// The inventory was made for this state of the primary. If changed is set, a node has asked for other kinds since.
-	state             uint64
-	deleting, changed bool
-	newKinds          bool // a node of this pass is waiting for them
-}
-
 // asked is the last answer of a mixed node's Desired.
 type asked struct {
 	kinds    []schema.GroupVersionKind
 	namedFor uint64 // the primary's fingerprint; 0 if Desired has failed since
-	written  bool   // all its objects have been
+	written  bool   // all its objects have been written
 }
 
-func (a asked) has(kind schema.GroupKind) bool {
-	return slices.ContainsFunc(a.kinds, func(gvk schema.GroupVersionKind) bool { return gvk.GroupKind() == kind })
-}
+func (a asked) has(kind schema.GroupKind) bool { return hasKind(a.kinds, kind) }
 
-// withBeyond calls use under the memory's lock.
-func (p *Pass) withBeyond(use func(*beyond)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.memory.beyond == nil {
-		p.memory.beyond = &beyond{changed: true}
-	}
-	use(p.memory.beyond)
+// hasKind reports whether the kind is there in any version.
+func hasKind(gvks []schema.GroupVersionKind, kind schema.GroupKind) bool {
+	return slices.ContainsFunc(gvks, func(gvk schema.GroupVersionKind) bool { return gvk.GroupKind() == kind })
 }
 
 func (p *Pass) askedBy(dependent string) (a asked) {
-	p.withBeyond(func(b *beyond) { a = b.asked[dependent] })
+	p.withUndeclared(func(u *undeclared) { a = u.asked[dependent] })
 	return a
 }
 
 func (p *Pass) noteAsked(dependent string, a asked) {
-	p.withBeyond(func(b *beyond) {
-		b.changed = b.changed || !slices.Equal(b.asked[dependent].kinds, a.kinds)
-		if b.asked = with(b.asked, dependent, a); a.kinds == nil && a.namedFor == 0 {
-			delete(b.asked, dependent)
+	p.withUndeclared(func(u *undeclared) {
+		u.changed = u.changed || !slices.Equal(u.asked[dependent].kinds, a.kinds)
+		if u.asked = put(u.asked, dependent, a); a.kinds == nil && a.namedFor == 0 {
+			delete(u.asked, dependent)
 		}
 	})
 }
@@ -67,7 +49,7 @@ func (p *Pass) noteAsked(dependent string, a asked) {
 func (p *Pass) KindsChanged() (changed bool) {
 	if p.mixed != nil {
 		state := p.primary.StateHash(p.primary.Latest())
-		p.withBeyond(func(b *beyond) { changed = b.changed || b.state != state || b.deleting != p.primary.Deleting })
+		p.withUndeclared(func(u *undeclared) { changed = u.changed || u.state != state || u.deleting != p.primary.Deleting })
 	}
 	return changed
 }
@@ -76,20 +58,21 @@ func (p *Pass) KindsChanged() (changed bool) {
 func (p *Pass) NewKinds() (waiting bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.memory.beyond != nil && p.memory.beyond.newKinds
+	return p.memory.undeclared != nil && p.memory.undeclared.newKinds
 }
 
-// kindsNow returns what gives each mixed node its kinds, in the order in which they are written.
+// kindsNow notes that a new inventory is being made. It returns the function that gives each mixed
+// node its kinds, in the order in which they are written.
 func (p *Pass) kindsNow() func(mixed Part) []schema.GroupVersionKind {
 	if p.mixed == nil {
 		return nil
 	}
 	state := p.primary.StateHash(p.primary.Latest())
-	p.withBeyond(func(b *beyond) {
-		if b.newKinds {
+	p.withUndeclared(func(u *undeclared) {
+		if u.newKinds {
 			p.expansions++
 		}
-		b.state, b.deleting, b.changed, b.newKinds = state, p.primary.Deleting, false, false
+		u.state, u.deleting, u.changed, u.newKinds = state, p.primary.Deleting, false, false
 	})
 	return func(mixed Part) (all []schema.GroupVersionKind) {
 		for _, dependent := range p.namesOf(mixed) {
@@ -98,8 +81,7 @@ func (p *Pass) kindsNow() func(mixed Part) []schema.GroupVersionKind {
 		}
 		if mixed.Retired {
 			all = slices.DeleteFunc(all, func(gvk schema.GroupVersionKind) bool {
-				_, declared := p.late.retiredElsewhere[gvk.GroupKind()]
-				return declared
+				return p.late.retiredElsewhere(gvk.GroupKind())
 			})
 		} else if !p.primary.Deleting {
 			all = append(all, p.askedBy(mixed.Name).kinds...)
@@ -132,8 +114,8 @@ func (p *Pass) UnknownKinds() (byDependent map[string][]string) {
 	for _, dependent := range p.namesOf(Part{Retired: true}) {
 		stored, _ := p.storedKinds(dependent) // what is damaged names nothing
 		for _, gvk := range stored.kinds {
-			if _, declared := p.late.retiredElsewhere[gvk.GroupKind()]; !declared {
-				byDependent = with(byDependent, dependent, append(byDependent[dependent], gvk.Kind))
+			if !p.late.retiredElsewhere(gvk.GroupKind()) {
+				byDependent = put(byDependent, dependent, append(byDependent[dependent], gvk.Kind))
 			}
 		}
 	}

@@ -15,9 +15,9 @@ import (
 
 // lateStores has the stores of the kinds that only a pass can tell. All primaries share them, and they are never closed.
 type lateStores struct {
-	inv              *Inventory                 // the declared one
-	sources          map[string]*cluster.Source // of the mixed nodes, by declared name
-	retiredElsewhere map[schema.GroupKind]int   // the kinds whose retired objects a declared store has
+	inv       *Inventory                 // the declared one
+	sources   map[string]*cluster.Source // of the mixed nodes, by declared name
+	retiredIn map[schema.GroupKind]int   // the declared store that has each kind's retired objects
 
 	mu     sync.Mutex
 	stores map[lateKey]cluster.Store
@@ -37,7 +37,7 @@ func (l *lateStores) get(key lateKey) cluster.Store {
 		if key.owns {
 			kind.Locate = func(obj client.Object) (cluster.Slot, bool) { return l.locate(obj, key) }
 		}
-		l.stores = with(l.stores, key, l.inv.Cluster.Add(kind))
+		l.stores = put(l.stores, key, l.inv.Cluster.Add(kind))
 	}
 	return l.stores[key]
 }
@@ -46,6 +46,12 @@ func (l *lateStores) all() []cluster.Store {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Collect(maps.Values(l.stores))
+}
+
+// retiredElsewhere reports whether a declared store has the retired objects of a kind.
+func (l *lateStores) retiredElsewhere(kind schema.GroupKind) bool {
+	_, declared := l.retiredIn[kind]
+	return declared
 }
 
 // sourceOf finds a mixed node by the name in a record.
@@ -61,9 +67,8 @@ func (l *lateStores) sourceOf(dependent string) (_ *cluster.Source, mixed bool) 
 func (l *lateStores) locate(obj client.Object, store lateKey) (cluster.Slot, bool) {
 	record, recorded, ours := l.inv.read(obj, store.gvk.Kind)
 	source, mixed := l.sourceOf(record.Dependent)
-	_, declared := l.retiredElsewhere[store.gvk.GroupKind()]
 	switch {
-	case !ours || source != store.source || !mixed && declared:
+	case !ours || source != store.source || !mixed && l.retiredElsewhere(store.gvk.GroupKind()):
 		return cluster.Slot{}, recorded
 	case mixed:
 		return cluster.Slot{Primary: record.Primary.Key(), Dependent: record.Dependent}, true

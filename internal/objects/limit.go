@@ -10,8 +10,8 @@ import (
 type requestLimit struct {
 	mu      sync.Mutex
 	free    *sync.Cond
-	most    int
-	now     int
+	most    int // the highest limit
+	now     int // the present one
 	running int
 	answers int // since it last moved
 }
@@ -46,5 +46,5 @@ func (l *requestLimit) PushedBack() {
 	l.now, l.answers = max(l.now/2, 1), -l.running // those under way were sent too early to say anything
 }
 
-// ServerIsBusy implements pushback.Listener. A webhook can be that slow on an idle server.
+// ServerIsBusy implements pushback.Listener. It ignores slow answers, which a webhook can cause on an idle server.
 func (l *requestLimit) ServerIsBusy(time.Duration) {}

@@ -4,91 +4,78 @@ import (
 	"fmt"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/apply"
-	"github.com/espalier/espalier/internal/lean"
 	"github.com/espalier/espalier/internal/stamp"
+	"github.com/espalier/espalier/matcher"
 )
 
-// These are the questions that the owner references on all of a primary's objects answer.
+// This file puts our labels, record and owner reference on objects.
 
-// collected reports whether the garbage collector may decide the end of a part's objects in a namespace.
-func (p *Pass) collected(part int, namespace string) bool {
-	home := p.primary.Owner.Primary.Namespace
-	return (home == "" || home == namespace) && !p.parts[part].Guarded
+func (w *work) marks(key client.ObjectKey) stamp.Marks {
+	return w.owner.Marks(w.part.Name, w.kind, key, w.treatment(key).Retained, w.collected(key))
 }
 
-func (p *Pass) collectable(obj client.Object) bool {
-	return p.primary.Owner.Primary.Collectable(lean.Whole(obj))
-}
-
-// recordOf returns the record on an object, and whether it names this very primary.
-func (p *Pass) recordOf(part int, obj client.Object) (stamp.Record, bool) {
-	record, recorded := stamp.Read(lean.Whole(obj), p.parts[part].kind.Kind)
-	return record, recorded && record.Primary.UID == p.primary.Owner.Primary.UID
-}
-
-// NeedFinalizer reports whether the pass has seen an object that the garbage collector will not, or must not, take.
-func (p *Pass) NeedFinalizer() bool {
-	for part := range p.parts {
-		pt := &p.parts[part]
-		for _, obj := range p.views[part].own {
-			if pt.Retired && !pt.Guarded && p.collectable(obj) || !pt.Retired && p.collected(part, obj.GetNamespace()) {
-				continue
-			}
-			if record, ours := p.recordOf(part, obj); ours && (!pt.Retired || !record.Retain) {
-				return true
-			}
+// mark adds our marks to the desired content, and readies it for comparison. A failure goes into t.err.
+func (w *work) mark(t *want) {
+	if t.content == nil {
+		return
+	}
+	if ref := metav1.GetControllerOf(t.content); ref != nil && ref.UID != w.owner.Primary.UID {
+		t.err = fmt.Errorf("it cannot have %s %s as its controller: that is the primary", ref.Kind, ref.Name)
+		return
+	}
+	if w.recordsJobs() {
+		if t.err = w.prepareJob(t); t.err != nil {
+			return
 		}
 	}
-	return false
+	w.marks(t.key).PutContent(t.content)
+	treatment := w.treatment(t.key)
+	if treatment.irreplaceable() {
+		stamp.SetAnnotation(t.content, stamp.OnceAnnotation, "true")
+	}
+	if w.pass.shard != "" {
+		stamp.SetLabel(t.content, stamp.OwnerShardLabel, w.pass.shard)
+		treatment.InitialOnly = append(slices.Clip(treatment.InitialOnly), shardPath)
+	}
+	t.desired, t.err = matcher.New(t.content, treatment.InitialOnly...)
 }
 
-// Exposed reports whether a node has objects that may need [Protect], and whether
-// one has an owner reference that it must not have. It takes a new view of them.
-func (p *Pass) Exposed(node int) (maybe, urgently bool) {
-	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
-		if pt, v := &p.parts[part], &p.views[part]; pt.Owns && (pt.Guarded || pt.Retired) && p.storeErr(part) == nil {
-			p.look(v, part)
-			maybe, urgently = maybe || len(v.own) > 0, urgently || slices.ContainsFunc(v.own, p.collectable)
-		}
+// putMarks gives an object our marks, and leaves its content alone.
+func (w *work) putMarks(live client.Object) (client.Object, error) {
+	key := client.ObjectKeyFromObject(live)
+	if err := w.finalizeFor(key); err != nil {
+		return nil, err
 	}
-	return maybe, urgently
+	if err := w.confirmClaim(live); err != nil {
+		return nil, err
+	}
+	return w.edit(live, func(next client.Object) bool { return w.marks(key).Put(next) || w.ownRecord(next) })
 }
 
-// LookOrphaned recognises a deletion with --cascade=orphan that no operator saw, by its one trace: no
-// object has the owner reference that this build gives it. But an earlier build may have given none,
-// which a digest can tell. If none can, it is safer to leave things behind than to delete them.
-// It fails if a kind that cannot be read might have told.
-func (p *Pass) LookOrphaned() (bool, error) {
-	for part := range p.parts {
-		if slices.ContainsFunc(p.views[part].own, p.collectable) {
-			return false, nil
-		}
+// confirmClaim comes before a write that makes an object go with the primary. The garbage
+// collector may have taken our reference off, for a primary that the cache still shows.
+func (w *work) confirmClaim(live client.Object) error {
+	key := client.ObjectKeyFromObject(live)
+	if w.collected(key) && !w.owner.Primary.Collectable(live) || !w.item(key).proven && w.owner.Primary.UID != "" {
+		return w.confirm()
 	}
-	var bare, bareFromTheStart bool
-	for part := range p.parts {
-		for _, obj := range lean.AllWhole(p.views[part].own) {
-			record, ours := p.recordOf(part, obj)
-			if p.parts[part].Retired || !p.collected(part, obj.GetNamespace()) || !ours || record.Retain {
-				continue
-			}
-			store := p.stores[p.parts[part].store]
-			if bare = true; len(obj.GetManagedFields()) == 0 {
-				if obj, _ = store.Whole(p.ctx, obj); obj == nil {
-					continue
-				}
-			}
-			if apply.WasAppliedWith(obj, store.GVK(), record.Workflow, p.primary.Owner.Reference()) {
-				return true, nil
-			}
-			bareFromTheStart = bareFromTheStart || apply.WasAppliedWith(obj, store.GVK(), record.Workflow)
-		}
+	return nil
+}
+
+// ownRecord makes our field manager an owner of the record on an object that is never applied.
+// After a restore only the tool's is, and the object could then never be proved ours.
+func (w *work) ownRecord(obj client.Object) bool {
+	if ownership, _ := w.owner.Ownership(obj, w.kind); ownership != stamp.Inherited || w.owner.Primary.UID == "" || len(obj.GetManagedFields()) == 0 {
+		return false
 	}
-	if bare && !bareFromTheStart || p.Complete() {
-		return bare && !bareFromTheStart, nil
-	}
-	cause := p.storeErrs[slices.IndexFunc(p.storeErrs, isUnreadable)]
-	return false, fmt.Errorf("it stays until the primary's objects show whether they are orphaned: %w", cause)
+	fields := &metav1.FieldsV1{}
+	fields.SetRawBytes([]byte(`{"f:metadata":{"f:annotations":{"f:` + stamp.RecordAnnotation + `":{}}}}`))
+	obj.SetManagedFields(append(obj.GetManagedFields(), metav1.ManagedFieldsEntry{
+		Manager: w.owner.Workflow(), Operation: metav1.ManagedFieldsOperationUpdate,
+		APIVersion: w.store.GVK().GroupVersion().String(), FieldsType: "FieldsV1", FieldsV1: fields,
+	}))
+	return true
 }

@@ -2,7 +2,6 @@ package objects
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,15 +12,6 @@ import (
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
 )
-
-func (p Policy) irreplaceable() bool { return p.CreateOnce && !p.Regenerate }
-
-func storedName(key client.ObjectKey) string { return key.Namespace + "/" + key.Name }
-
-func storedKey(name string) (key client.ObjectKey) {
-	key.Namespace, key.Name, _ = strings.Cut(name, "/")
-	return key
-}
 
 // created finds names in a history.
 type created struct {
@@ -64,8 +54,8 @@ func (w *work) onRecord(key client.ObjectKey) bool {
 	return count > c.own[hashOf(storedName(key))]
 }
 
-// wasCreatedOnce is for a dependent that has left the code. Objects from the first release have no
-// annotation for that, and are known by the state alone. One that cannot be read says yes.
+// wasCreatedOnce reports whether a dependent that has left the code made obj with CreateOnce. Objects from the
+// first release have no annotation for that, and are known by the state alone. A damaged state counts as yes.
 func (w *work) wasCreatedOnce(dependent string, obj client.Object) bool {
 	if content.Annotation(obj, stamp.OnceAnnotation) == "true" {
 		return true
@@ -75,10 +65,7 @@ func (w *work) wasCreatedOnce(dependent string, obj client.Object) bool {
 		if (&primary.Entry{Session: w.primary, Name: dependent}).Load(&state) != nil {
 			return true
 		}
-		if w.createdOnce == nil {
-			w.createdOnce = map[string]*created{}
-		}
-		w.createdOnce[dependent] = state.index()
+		w.createdOnce = put(w.createdOnce, dependent, state.index())
 	}
 	return w.createdOnce[dependent].count(client.ObjectKeyFromObject(obj)) > 0
 }
@@ -96,10 +83,9 @@ func (w *work) mayCreate(key client.ObjectKey) error {
 	} else if live != nil {
 		return w.readAgain(key)
 	}
-	w.obstacles = append(w.obstacles, cluster.Target{Namespace: key.Namespace, Name: key.Name})
+	w.followed = append(w.followed, cluster.Named(key))
 	w.result.Unwatched = true
-	return report.Terminal("it has vanished, and is created only once; restore it, or remove %q from the primary's annotation %s%s",
-		w.State.Name, stamp.StatePrefix, w.owner.Workflow())
+	return report.Terminal("it has vanished, and is created only once; restore it, or %s", w.howToClear(w.State.Name))
 }
 
 // markCreated records the ready objects, which are in order, and forgets those that are no longer wanted.

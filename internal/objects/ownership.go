@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,11 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/content"
-	"github.com/espalier/espalier/internal/report"
-
 	"github.com/espalier/espalier/internal/cluster"
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
+	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
@@ -28,7 +28,7 @@ func (w *work) prove(obj client.Object) (client.Object, stamp.Ownership, stamp.R
 	if ownership != stamp.Unproven {
 		return obj, ownership, record, nil
 	}
-	whole, err := w.store.Whole(w.Context, obj)
+	whole, err := w.store.Unstripped(w.Context, obj)
 	if whole == nil {
 		return nil, stamp.Unclaimed, record, err
 	}
@@ -92,7 +92,7 @@ func (w *work) acquire(key client.ObjectKey, live client.Object) error {
 	if ownership < stamp.Inherited {
 		if live, err = w.adopt(live, ownership, record); err != nil {
 			w.item(key).foreign = true
-			w.obstacles = append(w.obstacles, cluster.Target{Namespace: key.Namespace, Name: key.Name})
+			w.followed = append(w.followed, cluster.Named(key))
 			return err
 		}
 		record.Dependent = ""
@@ -132,12 +132,12 @@ func (w *work) mayAdopt(live client.Object, ownership stamp.Ownership, record st
 		return fmt.Errorf("it exists and belongs to workflow %q", record.Workflow)
 	case stamp.Recorded:
 		if gone, err := w.ownerGone(adopts, record.Primary.GroupKind().WithVersion(""), record.Primary.Key(), ""); !gone {
-			return refusal(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
+			return notOurs(err, "it exists and belongs to "+kinds.Describe(record.Primary.Kind, record.Primary.Key()))
 		}
 	case stamp.Controlled:
 		key := client.ObjectKey{Namespace: live.GetNamespace(), Name: ref.Name}
 		if gone, err := w.ownerGone(adopts, schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), key, ref.UID); !gone {
-			return refusal(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
+			return notOurs(err, "it exists and is controlled by "+ref.Kind+" "+ref.Name)
 		}
 	default:
 		if original := stamp.CopiedFrom(live, w.kind); original != "" && !adopts {
@@ -149,11 +149,12 @@ func (w *work) mayAdopt(live client.Object, ownership stamp.Ownership, record st
 	return nil
 }
 
-func refusal(err error, whose string) error {
+// notOurs says whose an object is. err is that of reading its owner.
+func notOurs(err error, whose string) error {
 	if err != nil {
 		return fmt.Errorf("%s, which cannot be read: %w", whose, err)
 	}
-	return fmt.Errorf("%s", whose)
+	return errors.New(whose)
 }
 
 // writersOf names the managers of an object that nobody controls.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,17 +23,9 @@ import (
 // maxTargets keeps what a patch stores far from the limit of the primary's annotations.
 const maxTargets = 500
 
-// The operations on a part whose objects are someone else's, and have only some fields of ours.
-var (
-	Patch          = Operation{do: (*work).patchAll}
-	InspectTargets = Operation{do: (*work).inspectTargets}
-	PruneTargets   = Operation{do: (*work).pruneTargets}
-	Withdraw       = Operation{do: (*work).withdrawAll}
-)
-
 // patchAll gives the targets the fields that Desired says, and judges them.
 func (w *work) patchAll() error {
-	w.want(w.memory.keys, false)
+	w.setWanted(w.memory.keys, false)
 	defer w.remember()
 	wants, err := w.askTargets()
 	if err != nil {
@@ -90,7 +81,7 @@ func (w *work) patchAll() error {
 // askTargets calls Desired, and finds the objects that it names.
 func (w *work) askTargets() ([]want, error) {
 	w.result.Unwatched = true
-	if err := w.open(); err != nil {
+	if err := w.checkAvailable(); err != nil {
 		return nil, err
 	}
 	wants, err := w.callDesired()
@@ -108,14 +99,14 @@ func (w *work) askTargets() ([]want, error) {
 	keys, targets := make([]client.ObjectKey, len(wants)), make([]cluster.Target, len(wants))
 	for i := range wants {
 		t := &wants[i]
-		if keys[i], targets[i] = t.key, (cluster.Target{Namespace: t.key.Namespace, Name: t.key.Name}); i > 0 && t.key == keys[i-1] {
-			return nil, fmt.Errorf("%s returned %s twice", "Desired", kinds.Describe(w.kind, t.key))
+		if keys[i], targets[i] = t.key, cluster.Named(t.key); i > 0 && t.key == keys[i-1] {
+			return nil, returnedTwice(w.kind, t.key)
 		}
 		if t.desired, t.err = matcher.New(t.content); len(t.content.GetOwnerReferences()) > 0 {
 			t.err = report.Terminal("a Patch cannot set owner references, by which its target could be deleted")
 		}
 	}
-	w.want(keys, true)
+	w.setWanted(keys, true)
 	found, err := w.pass.Select(w.Context, w.Part, w.Optional, w.result, targets...)
 	for _, obj := range found {
 		i, _ := slices.BinarySearchFunc(keys, client.ObjectKeyFromObject(obj), kinds.CompareKeys)
@@ -187,7 +178,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		w.result.MatchHits++
 		return nil, nil
 	case len(t.found.GetManagedFields()) == 0:
-		if t.found, err = w.store.Whole(w.Context, t.found); t.found == nil {
+		if t.found, err = w.store.Unstripped(w.Context, t.found); t.found == nil {
 			return nil, err
 		}
 	}
@@ -229,7 +220,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	if apierrors.IsInvalid(err) && t.found.GetDeletionTimestamp() != nil {
 		return nil, terminating(t.found)
 	} else if err != nil {
-		return nil, w.afterPatch(t.key, err)
+		return nil, w.patchError(t.key, err)
 	}
 	record(target.Accepted)
 	return func() error {
@@ -245,10 +236,10 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 		}
 		before := p.Live
 		if err := w.send(t.key, func(ctx context.Context) (client.Object, error) { return nil, p.Apply(ctx, t.desired) }); err != nil {
-			return w.afterPatch(t.key, err)
+			return w.patchError(t.key, err)
 		}
 		if p.Live.GetResourceVersion() != before.GetResourceVersion() {
-			w.did(report.Updated, t.key, w.count(t.key, why.seenIn(before, p.Live, content.FirstDifference)))
+			w.noteChange(report.Updated, t.key, w.countWrite(t.key, why.withChangedField(before, p.Live, content.FirstDifference)))
 		}
 		accepted, err := p.Difference(t.desired)
 		if accepted == apply.InSecret {
@@ -258,7 +249,7 @@ func (w *work) preparePatch(t *want, state *stamp.Patched) (write func() error, 
 	}, nil
 }
 
-func (w *work) afterPatch(key client.ObjectKey, err error) error {
+func (w *work) patchError(key client.ObjectKey, err error) error {
 	if errors.Is(err, apply.ErrStale) {
 		return w.readAgain(key)
 	}
@@ -329,7 +320,7 @@ func (w *work) inspectTargets() error {
 		return w.judgeTargets(wants, make([]error, len(wants)))
 	}
 	state, err := w.loadPatched()
-	if err := cmp.Or(w.open(), err); err != nil {
+	if err := cmp.Or(w.checkAvailable(), err); err != nil {
 		return err
 	}
 	targets := []client.Object{}

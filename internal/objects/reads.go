@@ -38,9 +38,9 @@ func (r *reads) appendSecrets(to []client.Object) []client.Object {
 	return to
 }
 
-func (b *beyond) secretsRead() (secrets []client.Object) {
-	if b != nil {
-		for _, r := range b.reads {
+func (u *undeclared) secretsRead() (secrets []client.Object) {
+	if u != nil {
+		for _, r := range u.reads {
 			secrets = r.appendSecrets(secrets)
 		}
 	}
@@ -50,14 +50,14 @@ func (b *beyond) secretsRead() (secrets []client.Object) {
 // Read returns objects of any kind, whose events wake the dependent from now on. first is true of the first call in its turn.
 func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schema.GroupVersionKind, key client.ObjectKey) ([]client.Object, error) {
 	if first {
-		p.turnReads(dependent)
+		p.rotateReads(dependent)
 	}
 	store := p.late.get(lateKey{gvk: gvk})
 	err := store.Sync(ctx, p.primary.Owner.Primary)
 	if errors.Is(err, cluster.ErrNotServed) {
 		return nil, nil
 	} else if err != nil {
-		return nil, unavailable(err, nil, &Result{})
+		return nil, waitIfUnavailable(err)
 	}
 	if !store.Namespaced() {
 		key.Namespace = ""
@@ -72,8 +72,8 @@ func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schem
 	}
 	found, err := store.Select(ctx, cluster.Slot{Primary: p.primary.Owner.Primary.Key(), Dependent: dependent}, targets...)
 	if err != nil && !errors.Is(err, cluster.ErrNotServed) {
-		p.withBeyond(func(b *beyond) { delete(b.reads[dependent].now, read{gvk, key}) }) // or it would fail the others too
-		return nil, unavailable(err, nil, &Result{})
+		p.withUndeclared(func(u *undeclared) { delete(u.reads[dependent].now, read{gvk, key}) }) // or it would fail the others too
+		return nil, waitIfUnavailable(err)
 	}
 	found = slices.DeleteFunc(slices.Clone(found), func(obj client.Object) bool {
 		return key.Namespace != "" && key.Namespace != obj.GetNamespace() || key.Name != "" && key.Name != obj.GetName()
@@ -88,9 +88,9 @@ func (p *Pass) Read(ctx context.Context, dependent string, first bool, gvk schem
 
 // keepSecrets notes what one read has found, and forgets the reads that are no longer made.
 func (p *Pass) keepSecrets(dependent string, last read, found []client.Object) {
-	p.withBeyond(func(b *beyond) {
-		r := b.reads[dependent]
-		r.secrets = with(r.secrets, last, slices.Clone(found))
+	p.withUndeclared(func(u *undeclared) {
+		r := u.reads[dependent]
+		r.secrets = put(r.secrets, last, slices.Clone(found))
 		maps.DeleteFunc(r.secrets, func(one read, _ []client.Object) bool { return !r.now[one] && !r.before[one] })
 	})
 }
@@ -98,11 +98,11 @@ func (p *Pass) keepSecrets(dependent string, last read, found []client.Object) {
 // noteRead returns the targets to select, and counts the reads of the run. A store follows only the
 // targets of the last Select, so those are all the reads of the kind. Without watches, the new one will do.
 func (p *Pass) noteRead(dependent string, next read) (targets []cluster.Target, count int) {
-	p.withBeyond(func(b *beyond) {
-		if b.reads[dependent] == nil {
-			b.reads = with(b.reads, dependent, &reads{now: map[read]bool{}})
+	p.withUndeclared(func(u *undeclared) {
+		if u.reads[dependent] == nil {
+			u.reads = put(u.reads, dependent, &reads{now: map[read]bool{}})
 		}
-		r := b.reads[dependent]
+		r := u.reads[dependent]
 		r.now[next] = true
 		all := map[read]bool{next: true}
 		if p.Cluster.Mode() == cluster.Watched {
@@ -126,14 +126,14 @@ func selectorFor(key client.ObjectKey) labels.Selector {
 	return labels.Everything()
 }
 
-// turnReads begins a run's reads, and stops following the kinds that the last one did not read.
-func (p *Pass) turnReads(dependent string) {
+// rotateReads begins a run's reads, and stops following the kinds that the last one did not read.
+func (p *Pass) rotateReads(dependent string) {
 	var last reads
-	p.withBeyond(func(b *beyond) {
-		if r := b.reads[dependent]; r != nil {
+	p.withUndeclared(func(u *undeclared) {
+		if r := u.reads[dependent]; r != nil {
 			last = *r
 		}
-		b.reads = with(b.reads, dependent, &reads{now: map[read]bool{}, before: last.now, secrets: last.secrets})
+		u.reads = put(u.reads, dependent, &reads{now: map[read]bool{}, before: last.now, secrets: last.secrets})
 	})
 	unread := kindsOf(last.before)
 	maps.DeleteFunc(unread, func(gvk schema.GroupVersionKind, _ bool) bool { return kindsOf(last.now)[gvk] })
@@ -153,22 +153,22 @@ func kindsOf(reads map[read]bool) map[schema.GroupVersionKind]bool {
 // Unread ends what Read began.
 func (p *Pass) Unread(dependent string) {
 	p.mu.Lock()
-	reading := p.memory.beyond != nil && p.memory.beyond.reads[dependent] != nil
+	reading := p.memory.undeclared != nil && p.memory.undeclared.reads[dependent] != nil
 	p.mu.Unlock()
 	if reading {
-		p.turnReads(dependent)
-		p.turnReads(dependent)
-		p.withBeyond(func(b *beyond) {
-			p.secrets = b.reads[dependent].appendSecrets(p.secrets)
-			delete(b.reads, dependent)
+		p.rotateReads(dependent)
+		p.rotateReads(dependent) // twice, since the reads of the run before are watched too
+		p.withUndeclared(func(u *undeclared) {
+			p.secrets = u.reads[dependent].appendSecrets(p.secrets)
+			delete(u.reads, dependent)
 		})
 	}
 }
 
 // KindsRead lists the kinds that any dependent's last run has given to Read.
 func (p *Pass) KindsRead() (gvks []schema.GroupVersionKind) {
-	p.withBeyond(func(b *beyond) {
-		for _, r := range b.reads {
+	p.withUndeclared(func(u *undeclared) {
+		for _, r := range u.reads {
 			gvks = slices.AppendSeq(gvks, maps.Keys(kindsOf(r.now)))
 		}
 	})

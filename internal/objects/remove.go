@@ -9,16 +9,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/report"
 	"github.com/espalier/espalier/internal/stamp"
 )
 
 // removeAll removes all the part's objects. It never calls Desired.
 func (w *work) removeAll() error {
-	if errors.Is(w.pass.storeErr(w.Part), cluster.ErrNotServed) {
+	if w.pass.unserved(w.Part) {
 		return nil
-	} else if err := w.open(); err != nil {
+	} else if err := w.checkAvailable(); err != nil {
 		return err
 	}
 	w.store.Follow(w.pass.slot(w.Part))
@@ -33,9 +32,12 @@ func (w *work) removeAll() error {
 		}
 	}
 	w.memory.reapplyAt = 0
-	w.want(nil, true)
-	if err := w.removeUnwanted(); err != nil || !w.irreplaceable() && !w.recordsJobs() || len(w.own) > 0 || w.primary.Deleting {
+	w.setWanted(nil, true)
+	if err := w.removeUnwanted(); err != nil {
 		return err
+	}
+	if hasHistory := w.irreplaceable() || w.recordsJobs(); !hasHistory || len(w.own) > 0 || w.primary.Deleting {
+		return nil
 	}
 	return w.rewriteHistory(func(next *history) { *next = history{} })
 }
@@ -44,7 +46,7 @@ func (w *work) removeAll() error {
 func (w *work) prune() error {
 	if w.memory.namedFor != w.primary.Fingerprint {
 		return nil // it is another part of the node that has leftovers
-	} else if err := w.open(); err != nil {
+	} else if err := w.checkAvailable(); err != nil {
 		return err
 	}
 	return w.removeUnwanted()
@@ -58,7 +60,7 @@ func (w *work) removeUnwanted() error {
 	if err := w.askRetained(unwanted); err != nil {
 		return err
 	}
-	w.inTurn = w.SeesRemovals
+	w.serial = w.SeesRemovals
 	errs, err := forAll(w, "removing", unwanted, keyAt, func(w *work, obj *client.Object) error {
 		return w.remove(*obj, metav1.DeletePropagationBackground)
 	})
@@ -72,7 +74,7 @@ func (w *work) removeUnwanted() error {
 // remove is the only place where an object is deleted. It returns nil when the
 // object is gone, or is to stay.
 func (w *work) remove(obj client.Object, propagation metav1.DeletionPropagation) error {
-	return w.persist(obj, func(obj client.Object) error { return w.tryRemove(obj, propagation) })
+	return w.retryOnChange(obj, func(obj client.Object) error { return w.tryRemove(obj, propagation) })
 }
 
 // tryRemove returns errAgain after it has read the object again.
@@ -97,13 +99,13 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 		return terminating(obj)
 	}
 
-	if w.treatment(key).keeps(record) || w.sheltersRetained(obj) {
+	if w.treatment(key).keeps(record) || w.containsRetained(obj) {
 		if err = w.release(obj, record, true); err == nil {
 			w.result.Retained = true
 		}
 		return err
 	}
-	if w.notRetired(obj, record) != "" {
+	if w.whyNotRetired(obj, record) != "" {
 		return nil // Protect says so
 	}
 	if wanted, err := w.wantedElsewhere(key); wanted || err != nil {
@@ -119,16 +121,16 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 			return err
 		}
 	}
-	if why, err := w.inUse(obj); err != nil {
+	if why, err := w.whyInUse(obj); err != nil {
 		return err
 	} else if why != "" {
 		w.leave(key, why)
 		return w.release(obj, record, false)
 	}
 
-	if shelters, err := w.sheltersUnseen(obj); err != nil {
+	if contains, err := w.containsRetainedLive(obj); err != nil {
 		return err
-	} else if shelters {
+	} else if contains {
 		return w.readAgain(key)
 	}
 
@@ -149,11 +151,11 @@ func (w *work) tryRemove(cached client.Object, propagation metav1.DeletionPropag
 			client.Preconditions{UID: &uid, ResourceVersion: &version}, client.PropagationPolicy(propagation))
 	})
 	if err == nil {
-		w.did(report.Deleted, key, "")
+		w.noteChange(report.Deleted, key, "")
 	} else if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		return w.hide(err)
 	}
-	return w.readAgain(key) // accepted is not gone
+	return w.readAgain(key) // a finalizer may still hold it
 }
 
 func terminating(obj client.Object) error {

@@ -18,7 +18,7 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	if w.treatment(t.key).Retained {
 		return errors.New("the change cannot be made in place, and Retain forbids replacing it; revert it")
 	}
-	// A replacement can set off a watch of the author's, so that is no excuse here.
+	// Not SameCause: a replacement can itself set off a watch of the author's, and would then never count as a fight.
 	if w.desire.SameKnownCause {
 		why = cause{unstable: true}
 	}
@@ -38,7 +38,7 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	err := w.remove(live, propagation)
 	if i := slices.IndexFunc(w.result.Changes[before:], func(c report.Change) bool { return c.Key == t.key && c.Action == report.Deleted }); i >= 0 {
 		w.result.Changes[before+i].Recreate = true
-		w.count(t.key, why.seenIn(live, t.content, content.FirstUnmet))
+		w.countWrite(t.key, why.withChangedField(live, t.content, content.FirstUnmet))
 		*it = item{former: &live, fight: it.fight}
 	}
 	if err != nil {
@@ -51,8 +51,8 @@ func (w *work) replace(t *want, live client.Object, why cause) error {
 	return errAgain
 }
 
-// succeeding gives a replacement the initial-only fields of the object that it replaces.
-func (w *work) succeeding(desired *matcher.Desired, former *client.Object) (*matcher.Desired, error) {
+// inheritInitialOnly gives a replacement the initial-only fields of the object that it replaces.
+func (w *work) inheritInitialOnly(desired *matcher.Desired, former *client.Object) (*matcher.Desired, error) {
 	if former == nil {
 		return desired, nil
 	}

@@ -40,7 +40,7 @@ func (p *Pass) shardEntry() *primary.Entry {
 
 // MoveIn labels the objects that a Sync has listed live.
 func (p *Pass) MoveIn() error {
-	// From here on no shard has them all, also not the old one if the primary goes back.
+	// From here on their labels are mixed, so even the old shard must list them if the primary goes back.
 	if err := p.shardEntry().Save(stamp.Shard{}); err != nil || p.shard == "" {
 		return err
 	}
@@ -59,16 +59,16 @@ func (p *Pass) MoveIn() error {
 func (w *work) labelAll() error {
 	w.sawAt = 0 // any read in this pass shows that the primary is the shard's
 	errs, ended := forAll(w, "moving", slices.Clone(w.own), keyAt, func(w *work, obj *client.Object) error {
-		return w.persist(*obj, func(obj client.Object) error {
-			_, err := w.label(obj)
+		return w.retryOnChange(*obj, func(obj client.Object) error {
+			_, err := w.labelForShard(obj)
 			return err
 		})
 	})
 	return report.Summarize(append(errs, ended))
 }
 
-// label returns the object with the shard's label.
-func (w *work) label(live client.Object) (client.Object, error) {
+// labelForShard returns the object with the shard's label.
+func (w *work) labelForShard(live client.Object) (client.Object, error) {
 	if w.pass.shard == "" || live.GetLabels()[stamp.OwnerShardLabel] == w.pass.shard {
 		return live, nil
 	}

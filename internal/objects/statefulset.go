@@ -44,7 +44,8 @@ func asStatefulSet(obj client.Object) (*appsv1.StatefulSet, error) {
 	return set, runtime.DefaultUnstructuredConverter.FromUnstructured(fields, set)
 }
 
-// handPodsOver comes before live is deleted for desired.
+// handPodsOver checks that desired can take up the pods of live, which is about to be deleted. If they
+// will not fit it, it has them followed.
 func (w *work) handPodsOver(desired, live client.Object) error {
 	next, err := asStatefulSet(desired)
 	old, oldErr := asStatefulSet(live)

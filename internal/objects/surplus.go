@@ -7,17 +7,16 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/report"
 )
 
-// nameSurplus adds to each refusal the primary's objects of the same kind that are no longer wanted. One may
-// hold what only one can have, such as a node port, and is not pruned before its successor exists.
+// nameSurplus adds a hint to each refusal: the primary's objects of the same kind that are no longer wanted.
+// One of them may hold something unique, such as a node port, and it is not pruned before its successor exists.
 func (w *work) nameSurplus(errs []error) {
-	if !slices.ContainsFunc(errs, mayBeOverAHolder) {
+	if !slices.ContainsFunc(errs, mayBeDueToAnother) {
 		return
 	}
 	var names []string
@@ -32,19 +31,20 @@ func (w *work) nameSurplus(errs []error) {
 	}
 	hint := "; if the old " + strings.Join(report.FirstFew(names, 3), ", ") + " holds what this one needs, edit or delete that"
 	for i, err := range errs {
-		if mayBeOverAHolder(err) {
+		if mayBeDueToAnother(err) {
 			errs[i] = report.Reworded(err, err.Error()+hint)
 		}
 	}
 }
 
-// held is an object of a part.
-type held struct {
+// partObject is an object of a part.
+type partObject struct {
 	part int
 	key  client.ObjectKey
 }
 
-// othersSurplus lists a kind's objects once in a pass, and drops each that turns out to be wanted.
+// othersSurplus returns the objects of this kind that other parts have and no longer want. The candidates
+// are listed once in a pass, and each is dropped from that list when it turns out to be wanted.
 func (w *work) othersSurplus() (keys []client.ObjectKey) {
 	p, kind := w.pass, w.part.kind
 	p.mu.Lock()
@@ -53,27 +53,26 @@ func (w *work) othersSurplus() (keys []client.ObjectKey) {
 	for part := 0; part < len(p.parts) && !listed; part++ {
 		if p.parts[part].kind == kind {
 			for _, obj := range p.packed(nil, part) {
-				all = append(all, held{part, client.ObjectKeyFromObject(obj)})
+				all = append(all, partObject{part, client.ObjectKeyFromObject(obj)})
 			}
 		}
 	}
-	if p.maybeSurplus == nil {
-		p.maybeSurplus = map[schema.GroupKind][]held{}
-	}
-	p.maybeSurplus[kind] = slices.DeleteFunc(all, func(h held) bool {
+	all = slices.DeleteFunc(all, func(h partObject) bool {
 		surplus, m := p.parts[h.part].Retired || p.releases(h.part, h.key), p.memory.parts[h.part]
 		if surplus && h.part != w.Part && !hasKey(w.memory.keys, h.key) {
 			keys = append(keys, h.key)
 		}
 		return !surplus && m != nil && m.namedFor == p.primary.Fingerprint
 	})
+	p.maybeSurplus = put(p.maybeSurplus, kind, all)
 	return keys
 }
 
-// mayBeOverAHolder recognises the refusals that can hang on another object: those of validation, which allocates
+// mayBeDueToAnother recognises the refusals that another object can cause: those of validation, which allocates
 // ports and addresses, and of webhooks and quotas. Only the server's text tells those two from the rest.
-func mayBeOverAHolder(err error) bool {
-	return apierrors.IsInvalid(err) || isRefusal(err) && (strings.Contains(err.Error(), "admission webhook") || strings.Contains(err.Error(), "exceeded quota"))
+func mayBeDueToAnother(err error) bool {
+	refusal, _ := errors.AsType[*apierrors.StatusError](err)
+	return apierrors.IsInvalid(err) || isRefusal(err) && (strings.Contains(refusal.Error(), "admission webhook") || strings.Contains(refusal.Error(), "exceeded quota"))
 }
 
 // isRefusal recognises the answers of validation, webhooks and quotas.

@@ -40,7 +40,7 @@ func (t Treatment) keeps(record stamp.Record) bool {
 	return t.Retained || !t.RetainStated && record.Retain
 }
 
-// treatment returns that of the object at key.
+// treatment returns how the object at key is treated.
 func (w *work) treatment(key client.ObjectKey) Treatment {
 	if own, decided := w.decided[key]; decided {
 		return own
@@ -64,12 +64,13 @@ func (w *work) askRetained(live []client.Object) error {
 	return err
 }
 
-// decide notes an object's own treatment. What retains the whole node retains it too.
+// decide notes an object's own treatment.
 func (w *work) decide(key client.ObjectKey, t Treatment) {
-	w.decided = with(w.decided, key, w.within(t))
+	w.decided = put(w.decided, key, w.withNodeRetain(t))
 }
 
-func (w *work) within(t Treatment) Treatment {
+// withNodeRetain makes the Retain of the whole node hold for one of its objects.
+func (w *work) withNodeRetain(t Treatment) Treatment {
 	if w.usual.Retained {
 		t.Retained, t.RetainStated = true, true
 	}
@@ -90,3 +91,6 @@ func (w *work) withKind(objects ...client.Object) []client.Object {
 	}
 	return content.WithKind(w.store.GVK(), objects...)
 }
+
+// irreplaceable reports whether an object must never be made for a second time.
+func (p Policy) irreplaceable() bool { return p.CreateOnce && !p.Regenerate }

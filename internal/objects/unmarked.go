@@ -28,7 +28,7 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 	var targets []cluster.Target
 	for _, key := range w.memory.keys {
 		if !w.item(key).ours && w.expired[key] == nil {
-			targets = append(targets, cluster.Target{Namespace: key.Namespace, Name: key.Name})
+			targets = append(targets, cluster.Named(key))
 		}
 	}
 	found, err := w.pass.Select(w.Context, w.Part, w.Optional, w.result, targets...)
@@ -39,7 +39,7 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 		obj, ownership, record, err := w.prove(obj)
 		if obj != nil && ownership < stamp.Inherited {
 			if refused := w.mayAdopt(obj, ownership, record); refused != nil {
-				err = &report.Wait{Reason: refused.Error()} // it has not been asked to, so it has not failed
+				err = &report.Wait{Reason: refused.Error()} // a held dependent was not asked to adopt, so this is no failure
 			}
 		}
 		if errs = append(errs, w.about(key, err)); obj != nil {
@@ -50,8 +50,8 @@ func (w *work) withUnmarked(objects []client.Object) ([]client.Object, error) {
 	return objects, report.Summarize(errs)
 }
 
-// withEarlier is withUnmarked for a look on which a lasting decision rests. It reads live and follows
-// nothing, and a read that fails is not taken for absence.
+// withEarlier is withUnmarked for a caller that will store what it concludes, such as a task's AlreadyDone.
+// It reads live and follows nothing, and a read that fails is not taken for absence.
 func (w *work) withEarlier(objects []client.Object) ([]client.Object, error) {
 	if _, err := w.ask(); err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ func (p *Pass) noteWatched(part int, objects []client.Object) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.secrets = append(p.secrets, p.memory.secrets[part]...)
-	p.memory.secrets = with(p.memory.secrets, part, objects)
+	p.memory.secrets = put(p.memory.secrets, part, objects)
 }
 
 // Unwatch ends what Select began.

@@ -21,7 +21,7 @@ import (
 
 // withdrawAll takes a patch off all its targets. It never calls Desired.
 func (w *work) withdrawAll() error {
-	w.want(nil, true)
+	w.setWanted(nil, true)
 	return w.pruneTargets()
 }
 
@@ -84,10 +84,10 @@ func (w *work) withdraw(key client.ObjectKey, target stamp.Target, fields *field
 		}
 		err := w.send(key, func(ctx context.Context) (client.Object, error) { return nil, p.Withdraw(ctx, fields) })
 		if err == nil {
-			w.did(report.Updated, key, "")
+			w.noteChange(report.Updated, key, "")
 		}
 		if fields == nil && apierrors.IsInvalid(err) {
-			err = fmt.Errorf("%w; to leave them, remove %q from the primary's annotation %s%s", err, w.part.Name, stamp.StatePrefix, w.owner.Workflow())
+			err = fmt.Errorf("%w; to leave them, %s", err, w.howToClear(w.part.Name))
 		}
 		if !errors.Is(err, apply.ErrStale) {
 			return w.hide(err)

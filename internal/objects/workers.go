@@ -3,13 +3,9 @@ package objects
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/pushback"
 	"github.com/espalier/espalier/internal/report"
@@ -31,45 +27,9 @@ type workers struct {
 	panicked any
 }
 
-func keyAt(obj *client.Object) client.ObjectKey { return client.ObjectKeyFromObject(*obj) }
-
-func compareErrors(a, b error) int { return cmp.Compare(a.Error(), b.Error()) }
-
-// forAll is one round over items, which are in the order of their keys. It returns the error of each,
-// or else the one that has ended the round: the kind has gone, or the primary has changed.
-func forAll[T any](w *work, name string, items []T, keyOf func(*T) client.ObjectKey, do func(*work, *T) error) (errs []error, ended error) {
-	errs = make([]error, len(items))
-	if len(items) > 1 && !w.inTurn && w.pass.MaxWrites > 1 {
-		r := &round{w: w, name: name}
-		defer r.end()
-		w.sideBySide(len(items), func(i int) {
-			if errs[i] = r.try(keyOf(&items[i]), func() error { return do(w, &items[i]) }); w.ends(errs[i]) {
-				w.workers.next = len(items)
-			}
-		})
-	} else {
-		r := round{w: w, name: name}
-		defer r.end()
-		for i := 0; i < len(items) && (i == 0 || !w.ends(errs[i-1])); i++ {
-			errs[i] = r.try(keyOf(&items[i]), func() error { return do(w, &items[i]) })
-		}
-	}
-	switch i := slices.IndexFunc(errs, w.ends); {
-	case i < 0:
-		return errs, nil
-	case errors.Is(errs[i], cluster.ErrUnavailable):
-		return nil, unavailable(errors.Unwrap(errs[i]), w.Optional, w.result)
-	}
-	return nil, w.primary.Stopped()
-}
-
-func (w *work) ends(err error) bool {
-	return err != nil && (errors.Is(err, cluster.ErrUnavailable) || w.primary.Stopped() != nil)
-}
-
 // sideBySide calls do for each number below n, and puts what that has reported in order.
 func (w *work) sideBySide(n int, do func(i int)) {
-	ws := &workers{do: do, end: n, running: 1, window: patience}
+	ws := &workers{do: do, end: n, running: 1, window: maxUnanswered}
 	changes, warnings, left := len(w.result.Changes), len(w.result.Warnings), len(w.left)
 	w.workers = ws
 	ws.work()

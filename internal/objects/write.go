@@ -43,12 +43,10 @@ func (w *work) converge(t *want) error {
 		return terminating(live)
 	}
 	if w.desire.ReadCurrent && w.shownOwn.ownAt(t.key) != live {
-		return errAgain // Desired may have made up what the object already has
+		return errAgain // Desired has not seen this version, and may have generated a value that it already has
 	}
-	if !w.collected(t.key) {
-		if err := w.primary.Finalize(); err != nil {
-			return err
-		}
+	if err := w.finalizeFor(t.key); err != nil {
+		return err
 	}
 
 	once := w.treatment(t.key).CreateOnce
@@ -65,35 +63,11 @@ func (w *work) converge(t *want) error {
 			return err
 		}
 	}
-	live, err := w.label(live)
+	live, err := w.labelForShard(live)
 	if err == nil {
 		w.settle(t, live)
 	}
 	return err
-}
-
-// putMarks gives an object our marks, and leaves its content alone.
-func (w *work) putMarks(live client.Object) (client.Object, error) {
-	key := client.ObjectKeyFromObject(live)
-	if !w.collected(key) {
-		if err := w.primary.Finalize(); err != nil {
-			return nil, err
-		}
-	}
-	if err := w.confirmClaim(live); err != nil {
-		return nil, err
-	}
-	return w.edit(live, func(next client.Object) bool { return w.marks(key).Put(next) || w.ownRecord(next) })
-}
-
-// confirmClaim comes before a write that makes an object go with the primary. The garbage
-// collector may have taken our reference off, for a primary that the cache still shows.
-func (w *work) confirmClaim(live client.Object) error {
-	key := client.ObjectKeyFromObject(live)
-	if w.collected(key) && !w.owner.Primary.Collectable(live) || !w.item(key).proven && w.owner.Primary.UID != "" {
-		return w.confirm()
-	}
-	return nil
 }
 
 // findAll looks for all that is not the part's yet, so that one read of the primary can follow it all.
@@ -119,7 +93,7 @@ func (w *work) find(key client.ObjectKey) (client.Object, error) {
 	return w.store.Get(w.Context, key, w.item(key).foreign)
 }
 
-// settle notes that live is what w wants.
+// settle notes that live is as t wants it.
 func (w *work) settle(t *want, live client.Object) {
 	it := w.item(t.key)
 	it.uid, it.foreign, it.former, it.written = hashUID(live), false, nil, true
@@ -174,17 +148,18 @@ func (w *work) create(t *want) error {
 			return err
 		}
 	}
-	initial, err := w.succeeding(t.desired, it.former)
+	initial, err := w.inheritInitialOnly(t.desired, it.former)
 	if err != nil {
 		return err
 	}
 	live, err := w.write(t, func(ctx context.Context) (apply.Written, error) { return w.writer().Create(ctx, initial) })
 	if live != nil && replaces {
-		w.did(report.Created, t.key, "")
+		w.noteChange(report.Created, t.key, "")
 	} else if live != nil {
-		w.did(report.Created, t.key, w.count(t.key, why))
+		w.noteChange(report.Created, t.key, w.countWrite(t.key, why))
 	}
-	if it.tried = err != nil; !it.tried {
+	it.tried = err != nil
+	if err == nil {
 		w.settle(t, live)
 	}
 	return err
@@ -232,7 +207,7 @@ func (w *work) update(t *want, live client.Object) error {
 		})
 	})
 	if written != nil && written.GetResourceVersion() != live.GetResourceVersion() {
-		w.did(report.Updated, t.key, w.count(t.key, why.seenIn(live, written, content.FirstDifference)))
+		w.noteChange(report.Updated, t.key, w.countWrite(t.key, why.withChangedField(live, written, content.FirstDifference)))
 	}
 	if errors.Is(err, apply.ErrReplace) {
 		return w.replace(t, live, why)
@@ -270,14 +245,16 @@ func (w *work) holdBack(t *want, live client.Object) error {
 		}
 		w.setOwn(t.key, marked)
 	}
-	if it.pending, it.ready = true, false; t.found != nil { // its record does not lead here yet
+	it.pending, it.ready = true, false
+	if t.found != nil { // its record does not lead here yet
 		it.foreign, w.result.Unwatched = true, true
-		w.obstacles = append(w.obstacles, cluster.Target{Namespace: t.key.Namespace, Name: t.key.Name})
+		w.followed = append(w.followed, cluster.Named(t.key))
 	}
 	return nil
 }
 
-// takenOver goes by our marks where a cache has stripped the managedFields.
+// takenOver reports whether the previous managers' fields are ours already. It goes by our marks where
+// a cache has stripped the managedFields.
 func (w *work) takenOver(writer apply.Writer, live client.Object) bool {
 	if len(live.GetManagedFields()) > 0 {
 		return writer.TakenOver(live)

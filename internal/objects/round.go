@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,14 +13,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/report"
 )
 
 const (
-	// patience is how many requests of a round may go unanswered: in a row, or slowly.
-	patience = 3
-	// slow is the shortest timeout that a webhook can have.
-	slow = time.Second
+	// maxUnanswered is how many requests of a round may go unanswered: in a row, or slowly.
+	maxUnanswered = 3
+	// slowRequest is the shortest timeout that a webhook can have.
+	slowRequest = time.Second
 )
 
 // errNotTried stands for an object that a round has passed over. It is never shown.
@@ -40,10 +42,10 @@ type round struct {
 	name string
 
 	first         []error // the first failures
-	inARow, slows int
-	changes       int // how many the work had made at the last failure
-	stops         int
-	past, skip    int // the objects since the first stop, and how many of those to pass over
+	inARow, slows int     // the unanswered requests since the last change, and the slow ones
+	changes       int     // how many the work had made at the last failure
+	stops         int     // 0 while it runs, 1 while it tries on from an earlier pass's stop, and 2 once it has given up
+	past, skip    int     // the objects since the first stop, and how many of those to pass over
 }
 
 // try does one object's work, unless the round has stopped.
@@ -53,7 +55,7 @@ func (r *round) try(key client.ObjectKey, do func() error) error {
 		if r.past++; r.stops > 1 || r.past <= r.skip {
 			if w.stopped == nil {
 				slices.SortFunc(r.first, compareErrors)
-				w.stopped = fmt.Errorf("%d requests have failed, so the rest wait for the next try: %w", patience, report.Summarize(r.first))
+				w.stopped = fmt.Errorf("%d requests have failed, so the rest wait for the next try: %w", maxUnanswered, report.Summarize(r.first))
 			}
 			return errNotTried
 		}
@@ -66,17 +68,17 @@ func (r *round) try(key client.ObjectKey, do func() error) error {
 	if r.changes != len(w.result.Changes) {
 		r.changes, r.inARow = len(w.result.Changes), 0
 	}
-	if r.inARow++; time.Since(began) >= slow {
+	if r.inARow++; time.Since(began) >= slowRequest {
 		r.slows++
 	}
-	if len(r.first) < patience {
+	if len(r.first) < maxUnanswered {
 		r.first = append(r.first, err)
 	}
-	if max(r.inARow, r.slows) == patience {
+	if max(r.inARow, r.slows) == maxUnanswered {
 		r.stop()
 	}
 	if w.workers != nil {
-		w.workers.window = patience - max(r.inARow, r.slows)
+		w.workers.window = maxUnanswered - max(r.inARow, r.slows)
 	}
 	return err
 }
@@ -89,7 +91,7 @@ func (r *round) stop() {
 	if r.inARow, r.slows, r.stops, r.skip = 0, 0, r.stops+1, skip; !stoppedBefore {
 		r.stops++
 	}
-	m.stops = with(m.stops, key, r.past)
+	m.stops = put(m.stops, key, r.past)
 }
 
 // end forgets an earlier stop if there has been none now.
@@ -112,3 +114,39 @@ func unanswered(err error) bool {
 	_, lost := errors.AsType[*url.Error](err)
 	return lost || errors.Is(err, context.DeadlineExceeded)
 }
+
+// forAll is one round over items, which are in the order of their keys. It returns the error of each,
+// or else the one that has ended the round: the kind has gone, or the primary has changed.
+func forAll[T any](w *work, name string, items []T, keyOf func(*T) client.ObjectKey, do func(*work, *T) error) (errs []error, ended error) {
+	errs = make([]error, len(items))
+	if len(items) > 1 && !w.serial && w.pass.MaxWrites > 1 {
+		r := &round{w: w, name: name}
+		defer r.end()
+		w.sideBySide(len(items), func(i int) {
+			if errs[i] = r.try(keyOf(&items[i]), func() error { return do(w, &items[i]) }); w.ends(errs[i]) {
+				w.workers.next = len(items)
+			}
+		})
+	} else {
+		r := round{w: w, name: name}
+		defer r.end()
+		for i := 0; i < len(items) && (i == 0 || !w.ends(errs[i-1])); i++ {
+			errs[i] = r.try(keyOf(&items[i]), func() error { return do(w, &items[i]) })
+		}
+	}
+	switch i := slices.IndexFunc(errs, w.ends); {
+	case i < 0:
+		return errs, nil
+	case errors.Is(errs[i], cluster.ErrUnavailable):
+		return nil, unavailable(errors.Unwrap(errs[i]), w.Optional, w.result)
+	}
+	return nil, w.primary.Stopped()
+}
+
+func (w *work) ends(err error) bool {
+	return err != nil && (errors.Is(err, cluster.ErrUnavailable) || w.primary.Stopped() != nil)
+}
+
+func keyAt(obj *client.Object) client.ObjectKey { return client.ObjectKeyFromObject(*obj) }
+
+func compareErrors(a, b error) int { return cmp.Compare(a.Error(), b.Error()) }

@@ -38,9 +38,9 @@ type definition struct {
 	clusterScoped bool
 }
 
-func (a *answer) has(kind schema.GroupKind) bool { return asked{kinds: a.kinds}.has(kind) }
+func (a *answer) has(kind schema.GroupKind) bool { return hasKind(a.kinds, kind) }
 
-// placeRendered goes by the desired CRDs for the scope of their kinds, which no server can be asked for.
+// placeRendered takes the namespace off the objects that a desired CRD makes cluster-scoped. Offline, nothing else tells.
 func (a *answer) placeRendered(rendered []*unstructured.Unstructured) {
 	for _, obj := range rendered {
 		if a.definitions[obj.GroupVersionKind().GroupKind()].clusterScoped {
@@ -59,8 +59,9 @@ func (m *mixedWork) begin() error {
 	p.noteAsked(m.name, asked{kinds: m.answer.kinds, namedFor: p.primary.Fingerprint})
 	for _, gvk := range m.answer.kinds {
 		if _, has := p.LatePartOf(m.Node, gvk); !has {
-			if m.result.NewKinds = p.expansions < maxExpansions && !p.primary.Deleting; m.result.NewKinds {
-				p.withBeyond(func(b *beyond) { b.newKinds = true })
+			m.result.NewKinds = p.expansions < maxExpansions && !p.primary.Deleting
+			if m.result.NewKinds {
+				p.withUndeclared(func(u *undeclared) { u.newKinds = true })
 			}
 			return &report.Wait{Reason: "the kind " + gvk.Kind + " is not watched yet"}
 		}
@@ -75,7 +76,7 @@ func (m *mixedWork) ask() error {
 		if m.pass.storeErr(part) != nil {
 			continue
 		}
-		if _, err := m.on(part, func(w *work) error {
+		if _, err := m.onPart(part, func(w *work) error {
 			err := w.proveOwn()
 			m.shown[part] = w.show()
 			return err
@@ -86,7 +87,8 @@ func (m *mixedWork) ask() error {
 	return m.askAgain()
 }
 
-// checkShown refuses an answer that builds on the node's objects while some cannot be seen. It may have made up what those have.
+// checkShown refuses an answer that builds on the node's objects while some of them cannot be read.
+// Desired may have generated values anew that those already have.
 func (m *mixedWork) checkShown() error {
 	if !m.answer.ReadCurrent {
 		return nil
@@ -110,11 +112,11 @@ func (m *mixedWork) askAgain() (err error) {
 }
 
 func (m *mixedWork) current() (objects []client.Object) {
-	seen := map[claim]bool{} // two versions of a kind have the same objects
+	seen := map[objectID]bool{} // two versions of a kind have the same objects
 	for _, part := range m.parts {
 		pt := &m.pass.parts[part]
 		for _, obj := range content.WithKind(pt.gvk, m.shown[part]...) {
-			if id := (claim{pt.kind, client.ObjectKeyFromObject(obj)}); !seen[id] {
+			if id := (objectID{pt.kind, client.ObjectKeyFromObject(obj)}); !seen[id] {
 				seen[id], objects = true, append(objects, obj)
 			}
 		}
@@ -144,24 +146,25 @@ func (m *mixedWork) callDesired(current []client.Object) (a answer, err error) {
 	if a.Desire, err = m.Desired(current); err != nil {
 		return a, err
 	}
-	if len(a.Objects) > maxObjects {
-		return a, report.Terminal("Desired returned %d objects; the limit is %d", len(a.Objects), maxObjects)
+	if err := checkCount(a.Objects); err != nil {
+		return a, err
 	}
 	a.byKind, a.definitions = map[schema.GroupVersionKind][]client.Object{}, map[schema.GroupKind]definition{}
-	seen := map[claim]bool{}
+	seen := map[objectID]bool{}
 	for i, obj := range a.Objects {
 		gvk, err := m.kindOf(obj)
 		if err != nil {
-			return a, fmt.Errorf("%s returned %w (item %d)", "Desired", err, i)
+			return a, badAnswer(fmt.Errorf("%w (item %d)", err, i))
 		}
 		key := client.ObjectKey{Name: obj.GetName()}
 		if kinds.UsuallyNamespaced(gvk.GroupKind()) {
 			key.Namespace = cmp.Or(obj.GetNamespace(), m.pass.primary.Owner.Primary.Namespace)
 		}
-		if seen[claim{gvk.GroupKind(), key}] {
-			return a, fmt.Errorf("%s returned %s twice", "Desired", kinds.Describe(gvk.Kind, key))
+		if seen[objectID{gvk.GroupKind(), key}] {
+			return a, returnedTwice(gvk.Kind, key)
 		}
-		seen[claim{gvk.GroupKind(), key}], a.byKind[gvk] = true, append(a.byKind[gvk], content.WithKind(gvk, obj)...)
+		seen[objectID{gvk.GroupKind(), key}] = true
+		a.byKind[gvk] = append(a.byKind[gvk], content.WithKind(gvk, obj)...)
 		if m.pass.noteSecrets(obj); gvk.GroupKind() == kinds.Definition {
 			fields, _ := content.Unstructured(obj) // its part says what is wrong with it
 			scope, _, _ := unstructured.NestedString(fields, "spec", "scope")

@@ -14,8 +14,8 @@ type Copy struct {
 	Name string
 }
 
-// with returns the declared inventory with more nodes, which follow its own, and with a part for each kind of a mixed node.
-func (inv *Inventory) with(copies []Copy, kindsOf func(mixed Part) []schema.GroupVersionKind) *Inventory {
+// expanded returns the declared inventory with more nodes, which follow its own, and with a part for each kind of a mixed node.
+func (inv *Inventory) expanded(copies []Copy, kindsOf func(mixed Part) []schema.GroupVersionKind) *Inventory {
 	x, declared := *inv, len(inv.firstPart)-1
 	x.parts, x.firstPart, x.stores = make([]part, 0, len(inv.parts)), []int{0}, slices.Clip(inv.stores)
 	x.owned, x.owners, x.mixed = map[ownerKey]int{}, map[schema.GroupKind][]int{}, maps.Clone(inv.mixed)
@@ -69,7 +69,7 @@ func (p *part) id() partID {
 // mixed nodes have stored or asked for. The stores must have been synced, and no work may be under way.
 func (p *Pass) Expand(declared *Inventory, copies []Copy) {
 	m, old := p.memory, p.Inventory
-	inv := declared.with(copies, p.kindsNow())
+	inv := declared.expanded(copies, p.kindsNow())
 	errs := p.syncAdded(inv)
 	places := make(map[partID]int, len(inv.parts))
 	for i := range inv.parts {
@@ -88,18 +88,18 @@ func (p *Pass) Expand(declared *Inventory, copies []Copy) {
 	for i := range parts {
 		if j, kept := moved(i); kept {
 			if m.parts[j], p.views[j] = parts[i], views[i]; secrets[i] != nil {
-				m.secrets = with(m.secrets, j, secrets[i])
+				m.secrets = put(m.secrets, j, secrets[i])
 			}
 		}
 	}
 	for key, past := range stops {
 		if j, kept := moved(key.part); kept {
-			m.stops = with(m.stops, roundKey{j, key.name}, past)
+			m.stops = put(m.stops, roundKey{j, key.name}, past)
 		}
 	}
 	for c, i := range claims {
 		if j, kept := moved(i); kept {
-			p.claims = with(p.claims, c, j)
+			p.claims = put(p.claims, c, j)
 		}
 	}
 }
@@ -117,30 +117,4 @@ func (p *Pass) syncAdded(inv *Inventory) []error {
 	}
 	wg.Wait()
 	return errs
-}
-
-func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
-	if m == nil {
-		m = map[K]V{}
-	}
-	m[key] = value
-	return m
-}
-
-// Dependents lists the names that begin with prefix among those that the records on the primary's objects have.
-func (p *Pass) Dependents(prefix string) (names []string) {
-	for _, store := range p.stores {
-		names = store.Dependents(names, p.primary.Owner.Primary.Key(), prefix)
-	}
-	return names
-}
-
-// Unreadable says why the objects of a kind that a node owns cannot be seen, if they cannot.
-func (p *Pass) Unreadable(node int) error {
-	for part := p.firstPart[node]; part < p.firstPart[node+1]; part++ {
-		if err := p.storeErr(part); p.parts[part].Owns && isUnreadable(err) {
-			return unavailable(err, nil, &Result{})
-		}
-	}
-	return nil
 }
