@@ -32,7 +32,7 @@ func (w Writer) createPlainly(ctx context.Context, d *matcher.Desired) (Written,
 	if err != nil {
 		return Written{}, err
 	}
-	stamp(body, matcher.Record{Digest: d.Digest()})
+	putRecord(body, matcher.Record{Digest: d.Digest()})
 	err = w.Client.Create(ctx, body, client.FieldOwner(w.clearingManager()), client.FieldValidation(metav1.FieldValidationStrict))
 	if err != nil {
 		return Written{}, explain(d, nil, err)

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/matcher"
@@ -22,7 +21,7 @@ func WasAppliedWith(live client.Object, gvk schema.GroupVersionKind, manager str
 		return false
 	}
 	sent := &unstructured.Unstructured{}
-	sent.Object, _ = extract(fields, fieldsOf(live.GetManagedFields()[i])).(map[string]any)
+	sent.Object, _ = extract(fields, FieldsOf(live.GetManagedFields()[i])).(map[string]any)
 	sent.SetNamespace(live.GetNamespace())
 	sent.SetName(live.GetName())
 	sent.SetOwnerReferences(references)
@@ -42,30 +41,4 @@ func hasDigest(obj client.Object, gvk schema.GroupVersionKind, digest string) bo
 	}
 	desired, err := matcher.New(sent)
 	return err == nil && desired.Digest() == digest
-}
-
-// extract returns the part of some content that is in the set.
-func extract(whole any, set *fieldpath.Set) any {
-	if set.Empty() {
-		return whole
-	}
-	if fields, is := whole.(map[string]any); is {
-		part := map[string]any{}
-		for name, field := range fields {
-			if e := (fieldpath.PathElement{FieldName: &name}); reaches(set, fieldpath.Path{e}) {
-				part[name] = extract(field, set.WithPrefix(e))
-			}
-		}
-		return part
-	}
-	var keys []fieldpath.PathElement
-	set.Members.Iterate(func(e fieldpath.PathElement) { keys = append(keys, e) })
-	items, _ := whole.([]any)
-	var part []any
-	for _, item := range items {
-		if i := slices.IndexFunc(keys, func(e fieldpath.PathElement) bool { return content.Selects(e, item) }); i >= 0 {
-			part = append(part, extract(item, set.WithPrefix(keys[i])))
-		}
-	}
-	return part
 }

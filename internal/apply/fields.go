@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
+	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/matcher"
 )
 
@@ -36,8 +38,8 @@ func encodeSet(set *fieldpath.Set) (*metav1.FieldsV1, error) {
 	return fields, nil
 }
 
-// fieldsOf returns what an entry of managedFields owns.
-func fieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set { return decodeSet(entry.FieldsV1) }
+// FieldsOf returns what an entry of managedFields owns.
+func FieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set { return decodeSet(entry.FieldsV1) }
 
 // appendEntry adds a copy of an entry that owns just these fields, if there are any.
 func appendEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFieldsEntry, fields *fieldpath.Set) (_ []metav1.ManagedFieldsEntry, err error) {
@@ -50,6 +52,7 @@ func appendEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFields
 	return append(entries, entry), nil
 }
 
+// filter returns the paths that keep picks.
 func filter(set *fieldpath.Set, keep func(fieldpath.Path) bool) *fieldpath.Set {
 	kept := &fieldpath.Set{}
 	set.Iterate(func(path fieldpath.Path) {
@@ -75,4 +78,63 @@ func startsWith(path fieldpath.Path, names ...string) bool {
 	return len(path) >= len(names) && slices.EqualFunc(path[:len(names)], names, func(e fieldpath.PathElement, name string) bool {
 		return e.FieldName != nil && *e.FieldName == name
 	})
+}
+
+// ownedIn returns the fields of the entries that pass a test.
+func ownedIn(obj client.Object, counts func(metav1.ManagedFieldsEntry) bool) *fieldpath.Set {
+	set := &fieldpath.Set{}
+	for _, entry := range obj.GetManagedFields() {
+		if counts(entry) {
+			set = set.Union(FieldsOf(entry))
+		}
+	}
+	return set
+}
+
+// valueAt returns what is at a path of managedFields, or nil.
+func valueAt(v any, path fieldpath.Path) any {
+	for _, e := range path {
+		items, _ := v.([]any)
+		if fields, _ := v.(map[string]any); e.FieldName != nil {
+			v = fields[*e.FieldName]
+		} else if i := slices.IndexFunc(items, func(item any) bool { return content.Selects(e, item) }); i >= 0 {
+			v = items[i]
+		} else {
+			return nil
+		}
+	}
+	return v
+}
+
+// size counts the entries of a map or a list.
+func size(v any) int {
+	fields, _ := v.(map[string]any)
+	items, _ := v.([]any)
+	return len(fields) + len(items)
+}
+
+// extract returns the part of some content that is in the set.
+func extract(whole any, set *fieldpath.Set) any {
+	if set.Empty() {
+		return whole
+	}
+	if fields, is := whole.(map[string]any); is {
+		part := map[string]any{}
+		for name, field := range fields {
+			if e := (fieldpath.PathElement{FieldName: &name}); reaches(set, fieldpath.Path{e}) {
+				part[name] = extract(field, set.WithPrefix(e))
+			}
+		}
+		return part
+	}
+	var keys []fieldpath.PathElement
+	set.Members.Iterate(func(e fieldpath.PathElement) { keys = append(keys, e) })
+	items, _ := whole.([]any)
+	var part []any
+	for _, item := range items {
+		if i := slices.IndexFunc(keys, func(e fieldpath.PathElement) bool { return content.Selects(e, item) }); i >= 0 {
+			part = append(part, extract(item, set.WithPrefix(keys[i])))
+		}
+	}
+	return part
 }

@@ -47,7 +47,7 @@ func (u *update) checkHeadless(ctx context.Context) error {
 	}
 	var ours, theirs bool
 	for _, entry := range entries {
-		if !fieldsOf(entry).Intersection(clusterIPFields).Empty() {
+		if !FieldsOf(entry).Intersection(clusterIPFields).Empty() {
 			ours, theirs = ours || u.isOurs(entry), theirs || !u.isOurs(entry)
 		}
 	}

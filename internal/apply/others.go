@@ -9,8 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
-
-	"github.com/espalier/espalier/internal/content"
 )
 
 // checkOthers returns an error that names the field and its manager if the apply was refused
@@ -22,12 +20,13 @@ func (u *update) checkOthers(ctx context.Context, fresh, merged *unstructured.Un
 		if entry.Manager == u.Manager || entry.Manager == u.clearingManager() {
 			continue
 		}
-		fieldsOf(entry).Leaves().Iterate(func(path fieldpath.Path) {
+		FieldsOf(entry).Leaves().Iterate(func(path fieldpath.Path) {
 			name := path[len(path)-1].FieldName
 			if name == nil || startsWith(path, "metadata") {
 				return
 			}
-			from, to := content.MapAt(fresh.Object, path[:len(path)-1]), content.MapAt(theirs.Object, path[:len(path)-1])
+			from, _ := valueAt(fresh.Object, path[:len(path)-1]).(map[string]any)
+			to, _ := valueAt(theirs.Object, path[:len(path)-1]).(map[string]any)
 			if empty, is := from[*name].(map[string]any); is && len(empty) == 0 || to == nil || reflect.DeepEqual(from[*name], to[*name]) {
 				return
 			}

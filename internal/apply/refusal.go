@@ -8,19 +8,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/matcher"
 )
-
-// clearingManager names the writes that are not applies. Under our own name they would leave an
-// Update entry that could not be told from one that the operator's other code made.
-func (w Writer) clearingManager() string {
-	const suffix = "/clearing"
-	return w.Manager[:min(len(w.Manager), metavalidation.FieldManagerMaxLength-len(suffix))] + suffix
-}
 
 // afterRefusal handles an apply that was refused as invalid: it clears leftovers if that is all
 // it takes, and otherwise decides whether the object may be replaced.
@@ -109,7 +100,7 @@ func (u *update) checkSuccessor(ctx context.Context, refusal error) error {
 	if err != nil {
 		return err
 	}
-	stamp(successor, matcher.Record{Digest: u.desired.Digest()})
+	putRecord(successor, matcher.Record{Digest: u.desired.Digest()})
 	switch err := u.Client.Create(ctx, successor, client.DryRunAll, client.FieldOwner(u.Manager)); {
 	case err == nil:
 		return ErrStale // it has gone
@@ -141,8 +132,4 @@ func shareAField(a, b error) bool {
 	return slices.ContainsFunc(causesOf(a), func(c metav1.StatusCause) bool {
 		return slices.ContainsFunc(causesOf(b), func(d metav1.StatusCause) bool { return c.Field == d.Field })
 	})
-}
-
-func toUnstructured(obj client.Object) (map[string]any, error) {
-	return runtime.DefaultUnstructuredConverter.ToUnstructured(obj.DeepCopyObject())
 }

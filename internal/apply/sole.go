@@ -17,7 +17,7 @@ import (
 // It comes before the apply, after which nothing would show that it is still to do.
 func (u *update) ownAlone(ctx context.Context) error {
 	before := u.live.GetManagedFields()
-	if len(before) > 0 && !slices.ContainsFunc(before, u.isAnothers) {
+	if len(before) > 0 && !slices.ContainsFunc(before, u.isForeign) {
 		return nil
 	}
 	// Only the server knows by which keys the desired lists go.
@@ -30,8 +30,8 @@ func (u *update) ownAlone(ctx context.Context) error {
 	if i < 0 {
 		return nil // no fields are tracked here
 	}
-	ours := fieldsOf(after[i])
-	entries, shared, err := u.unshare(after, ours, u.isAnothers)
+	ours := FieldsOf(after[i])
+	entries, shared, err := u.unshare(after, ours, u.isForeign)
 	if err != nil || !shared {
 		return err
 	}
@@ -39,9 +39,9 @@ func (u *update) ownAlone(ctx context.Context) error {
 	switch j := slices.IndexFunc(before, u.isOurs); {
 	case j < 0:
 	case before[j].APIVersion == after[i].APIVersion:
-		ours = ours.Union(fieldsOf(before[j]))
+		ours = ours.Union(FieldsOf(before[j]))
 	default:
-		if entries, err = appendEntry(entries, u.waitingEntry(before[j].APIVersion), fieldsOf(before[j])); err != nil {
+		if entries, err = appendEntry(entries, u.waitingEntry(before[j].APIVersion), FieldsOf(before[j])); err != nil {
 			return err
 		}
 	}
@@ -57,7 +57,7 @@ func (w Writer) unshare(all []metav1.ManagedFieldsEntry, ours *fieldpath.Set, fr
 		if w.isOurs(entry) {
 			continue
 		}
-		fields := fieldsOf(entry)
+		fields := FieldsOf(entry)
 		if from(entry) {
 			shared = shared || !fields.Intersection(ours).Empty()
 			fields = filter(fields, func(path fieldpath.Path) bool { return !reaches(ours, structOf(path)) })
@@ -69,18 +69,13 @@ func (w Writer) unshare(all []metav1.ManagedFieldsEntry, ours *fieldpath.Set, fr
 	return entries, shared, nil
 }
 
-// untrackedManager gets all that is in an object without managedFields, at anyone's next apply.
-const untrackedManager = "before-first-apply"
-
-func isUntracked(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == untrackedManager }
-
 func (w Writer) sharesUntracked(live client.Object) bool {
 	entries := live.GetManagedFields()
 	i, j := slices.IndexFunc(entries, w.isOurs), slices.IndexFunc(entries, isUntracked)
-	return i >= 0 && j >= 0 && !fieldsOf(entries[i]).Intersection(fieldsOf(entries[j])).Empty()
+	return i >= 0 && j >= 0 && !FieldsOf(entries[i]).Intersection(FieldsOf(entries[j])).Empty()
 }
 
-// ownUntracked is ownAlone for that manager. It follows the apply, whose response is the
+// ownUntracked is ownAlone for untrackedManager. It follows the apply, whose response is the
 // first sign of it where a cache strips managedFields.
 func (u *update) ownUntracked(ctx context.Context) error {
 	if !u.sharesUntracked(u.live) {
@@ -88,15 +83,11 @@ func (u *update) ownUntracked(ctx context.Context) error {
 	}
 	all := u.live.GetManagedFields()
 	ours := all[slices.IndexFunc(all, u.isOurs)]
-	entries, _, err := u.unshare(all, fieldsOf(ours), isUntracked)
+	entries, _, err := u.unshare(all, FieldsOf(ours), isUntracked)
 	if err != nil {
 		return err
 	}
 	return u.setManagedFields(ctx, append(entries, ours))
-}
-
-func (w Writer) isAnothers(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Subresource == "" && entry.Manager != w.Manager
 }
 
 // structOf cuts a path that is in a list item after that item's field. Whoever created the object

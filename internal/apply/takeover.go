@@ -36,7 +36,7 @@ func (w Writer) TakenOver(live client.Object) bool {
 		}
 		// An update owns only what it changed, so one that shares fields with us came first.
 		theirs := w.inheritable(entry)
-		return theirs.Has(digestField) || entry.Operation == metav1.ManagedFieldsOperationUpdate && !theirs.Intersection(fieldsOf(entries[i])).Empty()
+		return theirs.Has(digestField) || entry.Operation == metav1.ManagedFieldsOperationUpdate && !theirs.Intersection(FieldsOf(entries[i])).Empty()
 	})
 }
 
@@ -48,7 +48,7 @@ func (w Writer) isPrevious(entry metav1.ManagedFieldsEntry) bool {
 // inheritable returns the fields that a takeover takes from an entry. Operators share manager
 // names, so a finalizer or another owner's reference may be anyone's, and stays where it is.
 func (w Writer) inheritable(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
-	fields := fieldsOf(entry)
+	fields := FieldsOf(entry)
 	if entry.Manager == w.clearingManager() || entry.Operation == metav1.ManagedFieldsOperationApply && fields.Has(digestField) {
 		return fields // it is our own
 	}
@@ -57,10 +57,6 @@ func (w Writer) inheritable(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
 		return len(path) > 2 && (startsWith(path, "metadata", "finalizers") || startsWith(path, "metadata", "ownerReferences") && !path[2].Equals(ours))
 	})
 	return filter(fields, func(path fieldpath.Path) bool { return !reaches(left, path) })
-}
-
-func (w Writer) isOurs(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Manager == w.Manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 }
 
 // takeOver moves previous managers' fields into our Apply entry, if there are any. It changes no content.
@@ -74,7 +70,7 @@ func (u *update) takeOver(ctx context.Context) error {
 	var entries []metav1.ManagedFieldsEntry
 	taken := map[string]*fieldpath.Set{}
 	for _, entry := range u.live.GetManagedFields() {
-		fields, ours := fieldsOf(entry), u.isOurs(entry)
+		fields, ours := FieldsOf(entry), u.isOurs(entry)
 		if !ours && !u.isPrevious(entry) && !slices.Contains(u.PreviousManagers, entry.Manager) {
 			entries = append(entries, entry)
 			continue

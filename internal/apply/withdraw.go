@@ -14,9 +14,6 @@ import (
 	"github.com/espalier/espalier/matcher"
 )
 
-// keeper owns a field that was there before a patch, once that leaves it to other patches. They cannot know.
-const keeper = "espalier-kept"
-
 // Withdraw gives up some of the patch's fields, or all of them if that is nil, and removes those
 // that it has added. An empty apply would not do: it removes the others too, and a whole map
 // whose other keys have no owner. Live must be Written, and unstructured, since lists are sent whole.
@@ -25,14 +22,13 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 	if fields == nil {
 		fields = ours
 	}
-	isKeeper := func(e metav1.ManagedFieldsEntry) bool { return e.Manager == keeper }
 	patches := ownedIn(live, p.isOtherPatch)
-	kept := fields.Difference(p.added()).Union(ownedIn(live, isKeeper)).Intersection(patches)
+	kept := fields.Difference(p.added()).Union(ownedIn(live, isKept)).Intersection(patches)
 
 	entries := live.GetManagedFields()
 	entry := entries[slices.IndexFunc(entries, p.isOurs)]
-	entries, err := appendEntry(slices.DeleteFunc(slices.DeleteFunc(entries, p.isOurs), isKeeper), entry, ours.Difference(fields))
-	if entry.Manager, entry.Operation = keeper, metav1.ManagedFieldsOperationUpdate; err == nil {
+	entries, err := appendEntry(slices.DeleteFunc(slices.DeleteFunc(entries, p.isOurs), isKept), entry, ours.Difference(fields))
+	if entry.Manager, entry.Operation = keptManager, metav1.ManagedFieldsOperationUpdate; err == nil {
 		entries, err = appendEntry(entries, entry, kept)
 	}
 	if err != nil {
@@ -43,8 +39,8 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 	}
 	next := &unstructured.Unstructured{Object: p.without(live.Object, fields)}
 	next.SetManagedFields(entries)
-	// The sender gets any default that takes a field's place. In a patch's name, that would refuse all later ones.
-	if err := p.Client.Patch(ctx, next, changeTo(live), client.FieldOwner(keeper)); err != nil {
+	// The sender comes to own any default that takes a field's place. If that were a patch, no other could set the field.
+	if err := p.Client.Patch(ctx, next, changeTo(live), client.FieldOwner(keptManager)); err != nil {
 		d, _ := matcher.New(live) // it has been decoded
 		if isStale(err) {
 			return explain(d, live, err)
@@ -60,15 +56,15 @@ func (p *Patch) Withdraw(ctx context.Context, fields *fieldpath.Set) error {
 func (p *Patch) without(whole map[string]any, fields *fieldpath.Set) map[string]any {
 	gone := filter(p.added(), func(path fieldpath.Path) bool { return reaches(fields, path) })
 	others := ownedIn(p.Live, func(e metav1.ManagedFieldsEntry) bool { return !p.isOurs(e) && !isUntracked(e) })
-	// That manager has all that was in the object, and so maybe what the patch had added.
+	// untrackedManager has all that was in the object, and so maybe what the patch had added.
 	others = others.Union(ownedIn(p.Live, isUntracked).RecursiveDifference(p.added()))
 	kept := ownedIn(p.Live, p.isOurs).Difference(fields.Intersection(gone)).Union(others)
-	return remove(runtime.DeepCopyJSON(whole), gone, kept).(map[string]any)
+	return removeFields(runtime.DeepCopyJSON(whole), gone, kept).(map[string]any)
 }
 
-// remove takes what is in gone and not in kept out of v, in place. A list's item goes with whatever
+// removeFields takes what is in gone and not in kept out of v, in place. A list's item goes with whatever
 // others have set in it, as in an apply. A map stays for their sake, and goes once it is left empty.
-func remove(v any, gone, kept *fieldpath.Set) any {
+func removeFields(v any, gone, kept *fieldpath.Set) any {
 	visit := func(e fieldpath.PathElement) {
 		goes := gone.Members.Has(e) && !kept.Members.Has(e)
 		switch container := v.(type) {
@@ -79,7 +75,7 @@ func remove(v any, gone, kept *fieldpath.Set) any {
 				return
 			}
 			had := size(container[*e.FieldName])
-			left := remove(container[*e.FieldName], gone.WithPrefix(e), kept.WithPrefix(e))
+			left := removeFields(container[*e.FieldName], gone.WithPrefix(e), kept.WithPrefix(e))
 			if container[*e.FieldName] = left; (goes || had > 0 && size(left) == 0 && !kept.Members.Has(e)) && kept.WithPrefix(e).Empty() {
 				delete(container, *e.FieldName)
 			}
@@ -87,7 +83,7 @@ func remove(v any, gone, kept *fieldpath.Set) any {
 			if i := slices.IndexFunc(container, func(item any) bool { return content.Selects(e, item) }); i >= 0 && goes {
 				v = slices.Delete(container, i, i+1)
 			} else if i >= 0 {
-				container[i] = remove(container[i], gone.WithPrefix(e), kept.WithPrefix(e))
+				container[i] = removeFields(container[i], gone.WithPrefix(e), kept.WithPrefix(e))
 			}
 		}
 	}

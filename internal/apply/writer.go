@@ -39,7 +39,6 @@ type Writer struct {
 	// Client is only written through, since its reads may be cached.
 	Client client.Client
 	// Reader reads live: after a refusal, and for a takeover if the cache strips managedFields.
-	// Without it the object that the caller read has to do.
 	Reader client.Reader
 	// Manager is our field manager.
 	Manager string
@@ -67,7 +66,7 @@ type UpdateOptions struct {
 	Sole bool
 	// Recreate allows ErrReplace.
 	Recreate bool
-	// Changed says that the desired object has. Drift alone never leads to ErrReplace.
+	// Changed says that the desired object has changed. Drift alone never leads to ErrReplace.
 	Changed bool
 }
 
@@ -146,7 +145,8 @@ func (u *update) takeOverAndApply(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if u.live, u.written, u.PreviousManagers = response, response, nil; u.allOurs {
+		u.live, u.written, u.PreviousManagers = response, response, nil
+		if u.allOurs {
 			u.PreviousManagers = []string{untrackedManager}
 		}
 	}
@@ -154,14 +154,9 @@ func (u *update) takeOverAndApply(ctx context.Context) error {
 }
 
 // read returns the object with nothing stripped, provided that it is still the one that was judged.
-func (u *update) read(ctx context.Context) (_ *unstructured.Unstructured, err error) {
+func (u *update) read(ctx context.Context) (*unstructured.Unstructured, error) {
 	fresh := &unstructured.Unstructured{}
-	if u.Reader == nil {
-		fresh.Object, err = toUnstructured(u.live)
-	}
-	if fresh.SetGroupVersionKind(u.kind); u.Reader == nil {
-		return fresh, err
-	}
+	fresh.SetGroupVersionKind(u.kind)
 	if err := u.Reader.Get(ctx, client.ObjectKeyFromObject(u.live), fresh); err != nil {
 		return nil, err
 	}
@@ -193,13 +188,16 @@ func (w Writer) storeResidue(ctx context.Context, d *matcher.Desired, response c
 	return Written{Object: response, Remember: record}, nil
 }
 
+// maxConflicts bounds the tries of applyAgain.
+const maxConflicts = 5
+
 // applyAgain follows an apply at once. It must not put back an owner reference that the garbage
 // collector has just taken off, and so is conditional; a controller's first status often gets in between.
 func (w Writer) applyAgain(ctx context.Context, d *matcher.Desired, first client.Object, residue string) (client.Object, error) {
 	owner := metav1.GetControllerOfNoCopy(first)
 	for live, tries := first, 1; ; tries++ {
 		second, err := w.apply(ctx, d, live, residue, owner != nil)
-		if !apierrors.IsConflict(err) || owner == nil || w.Reader == nil || tries == 5 {
+		if !apierrors.IsConflict(err) || owner == nil || tries == maxConflicts {
 			return second, err
 		}
 		live = w.target(first)
@@ -218,7 +216,7 @@ func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Objec
 	if err != nil {
 		return nil, err
 	}
-	stamp(body, matcher.Record{Digest: d.Digest(), Residue: residue})
+	putRecord(body, matcher.Record{Digest: d.Digest(), Residue: residue})
 	claimAlias(body)
 	if live == nil {
 		body.SetResourceVersion(impossibleVersion)
@@ -240,7 +238,8 @@ func (w Writer) apply(ctx context.Context, d *matcher.Desired, live client.Objec
 	}
 }
 
-func stamp(body *unstructured.Unstructured, record matcher.Record) {
+// putRecord writes the annotations by which the object is matched later.
+func putRecord(body *unstructured.Unstructured, record matcher.Record) {
 	annotations := body.GetAnnotations()
 	if annotations == nil {
 		annotations = map[string]string{}

@@ -121,6 +121,7 @@ func TestErrorsAreShortAndStable(t *testing.T) {
 			},
 		}).Build()
 		live := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "b", ResourceVersion: "1"}}
+		w.Reader = fake.NewClientBuilder().WithObjects(live).Build()
 		_, err := w.Update(t.Context(), secret(t, "hunter2"), live, apply.UpdateOptions{Changed: true})
 		if err == nil || err.Error() != tt.want || apierrors.ReasonForError(err) != apierrors.ReasonForError(tt.err) {
 			t.Errorf("got  %v\nwant %s", err, tt.want)

@@ -23,7 +23,7 @@ import (
 // Client answers reads of an object as if the writes to it had been made.
 type Client struct {
 	client.Client
-	dryRuns   bool
+	dryRuns   bool // if false, no write reaches the server
 	discovery discovery.DiscoveryInterface
 
 	mu      sync.Mutex
@@ -36,7 +36,7 @@ type history struct {
 	written bool
 	planned *unstructured.Unstructured // once written; nil if it would be gone
 	applied *unstructured.Unstructured // the body of the last apply, also of a refused one
-	// successor stands for an object that is applied and deleted.
+	// successor is what would be created in place of an object that is applied and then deleted.
 	successor *unstructured.Unstructured
 	// diverged is true if a write has changed content, so that the server's object is no guide.
 	diverged bool
@@ -53,7 +53,9 @@ func idOf(obj *unstructured.Unstructured) objectID {
 
 // DryRun returns a client that sends every write as a dry run.
 func DryRun(c client.Client) *Client {
-	return &Client{Client: client.NewDryRunClient(c), dryRuns: true, discovery: cluster.DiscoveryOf(c), objects: map[objectID]history{}}
+	dry := ReadOnly(c)
+	dry.dryRuns = true
+	return dry
 }
 
 // ReadOnly returns a client that sends no write at all, and takes each to succeed.

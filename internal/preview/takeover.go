@@ -1,7 +1,6 @@
 package preview
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
@@ -10,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v4/fieldpath"
 
+	"github.com/espalier/espalier/internal/apply"
 	"github.com/espalier/espalier/internal/content"
 )
 
@@ -19,13 +19,7 @@ func (c *Client) afterTakeover(ctx context.Context, h history, response *unstruc
 	gone, kept := &fieldpath.Set{}, &fieldpath.Set{}
 	var remaining []metav1.ManagedFieldsEntry
 	for _, entry := range response.GetManagedFields() {
-		set := &fieldpath.Set{}
-		if entry.FieldsV1 != nil {
-			if err := set.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())); err != nil {
-				return nil, err
-			}
-		}
-		if hasEntry(h.live, entry) && !hasEntry(h.planned, entry) {
+		if set := apply.FieldsOf(entry); hasEntry(h.live, entry) && !hasEntry(h.planned, entry) {
 			gone = gone.Union(set)
 		} else {
 			kept, remaining = kept.Union(set), append(remaining, entry)

@@ -26,7 +26,7 @@ func (c *Client) Patch(ctx context.Context, obj client.Object, patch client.Patc
 	if err != nil {
 		return err
 	}
-	if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 { // a question, with no effect to show
+	if len(new(client.PatchOptions).ApplyOptions(options).DryRun) > 0 { // the caller's own dry run, which has no effect to show
 		if patch.Type() == types.ApplyPatchType && (!c.dryRuns || c.history(idOf(target)).diverged) {
 			return nil // the server may not be asked, or has another object
 		}
@@ -100,7 +100,7 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 	case !owned && before != nil && (!c.dryRuns || h.diverged):
 		err = overlay(response, before, body) // it has only some of the fields
 	case !c.dryRuns || namespace.written && namespace.live == nil:
-		response = imagine(sent, before)
+		response = simulate(sent, before)
 	case h.written && before == nil:
 		response = c.successor(ctx, sent)
 	case h.diverged:
@@ -140,8 +140,8 @@ func (c *Client) apply(ctx context.Context, target *unstructured.Unstructured, b
 	return response, nil
 }
 
-// imagine stands in for the response to an apply. before is nil for a creation.
-func imagine(sent, before *unstructured.Unstructured) *unstructured.Unstructured {
+// simulate stands in for the response to an apply. before is nil for a creation.
+func simulate(sent, before *unstructured.Unstructured) *unstructured.Unstructured {
 	response := sent.DeepCopy()
 	response.SetGeneration(1)
 	if before != nil {
@@ -160,7 +160,7 @@ func (c *Client) successor(ctx context.Context, sent *unstructured.Unstructured)
 	trial.SetName(alias)
 	trial.SetUID("")
 	trial.SetResourceVersion("")
-	fallback := imagine(trial, nil)
+	fallback := simulate(trial, nil)
 	fallback.SetName(sent.GetName())
 	manager := cmp.Or(sent.GetLabels()[stamp.WorkflowLabel], alias)
 	if !c.dryRuns || c.Apply(ctx, client.ApplyConfigurationFromUnstructured(trial), client.FieldOwner(manager)) != nil {
