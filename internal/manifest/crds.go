@@ -19,11 +19,11 @@ import (
 // CRDs holds definitions by the kind that they define.
 type CRDs map[schema.GroupKind]*apiextensionsv1.CustomResourceDefinition
 
-var crdKind = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
+var crdKind = kinds.Definition.WithVersion("v1")
 
 // ReadCRDs reads the operator's CRDs from files, which may be nil, and then those among the documents.
 func ReadCRDs(files fs.FS, documents []*Document) (CRDs, error) {
-	embedded, err := ReadTree(files)
+	embedded, err := readTree(files)
 	if err != nil {
 		return nil, fmt.Errorf("the operator's CRDs: %w", err)
 	}

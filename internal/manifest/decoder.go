@@ -23,6 +23,7 @@ const maxAliasedBytes, bytesPerValue = 4 << 20, 64
 // decoder turns YAML into JSON-like values. A Go type, where there is one, says what a
 // scalar means: where text is wanted, 1.10 and no stay as they were typed.
 // Kubernetes' own decoder changes both and names no line: see TestKubernetesDecoderWouldNotDo.
+// That of the YAML parser does not read as kubectl does: see TestTheParsersDecoderWouldNotDo.
 type decoder struct {
 	secret   bool // messages must not quote the document
 	lenient  bool // it takes unknown fields, and no value for an empty one, as kubectl does

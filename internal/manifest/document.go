@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -50,15 +51,22 @@ func (d *Document) Wrap(causes ...error) error {
 // Into reads the document again, as the type of typed says what each value means, and
 // fills typed. It refuses unknown fields and wrong types.
 func (d *Document) Into(typed any) error {
-	reader := decoder{secret: d.GetKind() == "Secret"}
-	content, err := reader.value(d.node, reflect.TypeOf(typed))
-	if err != nil {
-		return d.Wrap(err)
+	if err := d.readAgain(reflect.TypeOf(typed), false); err != nil {
+		return err
 	}
-	d.Object, d.Unquoted = content.(map[string]any), slices.Compact(reader.unquoted)
-	text, err := json.Marshal(content)
+	text, err := json.Marshal(d.Object)
 	if err == nil {
 		err = json.Unmarshal(text, typed)
+	}
+	return d.Wrap(err)
+}
+
+// readAgain replaces the document's content by what it means for a Go type.
+func (d *Document) readAgain(t reflect.Type, lenient bool) error {
+	reader := decoder{secret: d.GetKind() == "Secret", lenient: lenient}
+	content, err := reader.value(d.node, t)
+	if err == nil {
+		d.Object, d.Unquoted = content.(map[string]any), slices.Compact(reader.unquoted)
 	}
 	return d.Wrap(err)
 }
@@ -126,4 +134,14 @@ func Listed(parts []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(parts[:named], ", "), len(parts)-named)
 	}
 	return strings.Join(parts, ", ")
+}
+
+func (d *Document) checkKind() error {
+	if d.GetKind() == "" || d.GetAPIVersion() == "" {
+		return fmt.Errorf("%s: line %d: a document lacks its kind or its apiVersion; it has %s",
+			d.File, d.node.Line, Listed(slices.Sorted(maps.Keys(d.Object))))
+	} else if d.GroupVersionKind().Version == "" {
+		return fmt.Errorf("%s: line %d: %.60q is not an apiVersion, such as apps/v1", d.File, d.Line("apiVersion"), d.GetAPIVersion())
+	}
+	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 // Objects reads a tree of manifests that are to be applied. There must be one at least, or a wrong folder would prune everything.
 func Objects(files fs.FS) ([]client.Object, error) {
-	documents, err := ReadTree(files)
+	documents, err := readTree(files)
 	if err != nil {
 		return nil, err
 	} else if len(documents) == 0 {
@@ -50,11 +50,9 @@ func (d *Document) forApplying() error {
 	if native := kinds.NativeType(d.GroupVersionKind()); native != nil {
 		t = native
 	}
-	content, err := (&decoder{secret: d.GetKind() == "Secret", lenient: true}).value(d.node, t)
-	if err != nil {
-		return d.Wrap(err)
+	if err := d.readAgain(t, true); err != nil {
+		return err
 	}
-	d.Object = content.(map[string]any)
 	if d.DropServerFields(); d.GetName() == "" {
 		return d.Wrap(fmt.Errorf("line %d: metadata.name is missing", d.Line("metadata")))
 	}
