@@ -84,14 +84,14 @@ type comparison struct {
 	stamped    bool // the digest came from the object, so its annotation must be ours too
 
 	initialOnly [][]step
-	trail       []turn  // to the place that is being compared
-	others      []owned // parallel to entries; parsed on first use, which a match seldom makes
+	trail       []trailStep // to the place that is being compared
+	others      []owned     // parallel to entries; parsed on first use, which a match seldom makes
 	findings    []finding
 	err         error
 }
 
-// A turn is a path element that costs no allocation.
-type turn struct {
+// A trailStep is a path element that costs no allocation.
+type trailStep struct {
 	field string
 	item  *fieldpath.PathElement // nil for a field
 }
@@ -120,12 +120,12 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 	if err != nil {
 		return err
 	}
-	c.initialOnly, c.trail = d.initialOnly, make([]turn, 0, 10)
+	c.initialOnly, c.trail = d.initialOnly, make([]trailStep, 0, 10)
 	if len(c.entries) > 0 {
 		c.fields(d.compared, whole, ours)
 	}
 	if len(c.entries) > 0 && c.stamped && !ours.field("metadata", "annotations", DigestAnnotation).self {
-		c.trail = []turn{{field: "metadata"}, {field: "annotations"}, {field: DigestAnnotation}}
+		c.trail = []trailStep{{field: "metadata"}, {field: "annotations"}, {field: DigestAnnotation}}
 		c.report(unowned, "")
 	}
 	if d.secret {
@@ -134,7 +134,7 @@ func (c *comparison) run(d *Desired, live client.Object) error {
 			if same(want, data[key]) || len(c.entries) > 0 && !ours.field("data", key).self {
 				continue
 			}
-			c.trail = []turn{{field: "data"}, {field: key}}
+			c.trail = []trailStep{{field: "data"}, {field: key}}
 			var detail string
 			if c.hashValues {
 				if detail, err = slowHash(scalarText(want), string(live.GetUID())+key); err != nil {
@@ -158,7 +158,7 @@ func (c *comparison) value(want any, live content.Cursor, ours owned) {
 		}
 	case ours.whole():
 		if !intact(want, live) {
-			c.whole(want, live.Content())
+			c.ownedAsLeaf(want, live.Content())
 		}
 	case fields != nil:
 		c.fields(fields, live, ours)
@@ -175,7 +175,7 @@ func (c *comparison) fields(want map[string]any, live content.Cursor, ours owned
 		if depth == 0 && (key == "apiVersion" || key == "kind") || inMetadata && (key == "name" || key == "namespace") {
 			continue // no one owns an object's identity
 		}
-		c.trail = append(c.trail[:depth], turn{field: key})
+		c.trail = append(c.trail[:depth], trailStep{field: key})
 		if depth == 0 && key == "metadata" {
 			c.fields(asMap(item), live.Field(key), ours.field(key))
 		} else {
@@ -197,11 +197,11 @@ func (c *comparison) items(list any, live content.Cursor, ours owned) {
 	depth := len(c.trail)
 	for i, k := range paired {
 		if k < 0 {
-			c.trail = append(c.trail[:depth], turn{item: new(p.keyOf(content.CursorIn(want[i])))})
+			c.trail = append(c.trail[:depth], trailStep{item: new(p.keyOf(content.CursorIn(want[i])))})
 			c.report(unowned, "")
 			continue
 		}
-		c.trail = append(c.trail[:depth], turn{item: &p.keys[k]})
+		c.trail = append(c.trail[:depth], trailStep{item: &p.keys[k]})
 		if positions[k] < 0 {
 			c.report(missing, "")
 			continue
@@ -243,9 +243,9 @@ func intact(want any, live content.Cursor) bool {
 	return want != nil && want == live.Content()
 }
 
-// whole judges a non-empty map or list that we own as a leaf. If it is atomic, that is proof
+// ownedAsLeaf judges a non-empty map or list that we own as a leaf. If it is atomic, that is proof
 // enough. But a free-form map looks just the same once all its keys have been taken from us.
-func (c *comparison) whole(want, live any) {
+func (c *comparison) ownedAsLeaf(want, live any) {
 	fields := asMap(want)
 	emptied := fields != nil
 	for name := range fields {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -54,8 +55,8 @@ type Kind struct {
 	Source *Source
 	// Late is true of a kind that was not known when the manager's cache was made.
 	Late bool
-	// Locate returns the slot that owns obj. With recorded true, an empty slot means that obj
-	// is someone else's. With recorded false, obj does not say. It is nil if none is owned.
+	// Locate returns the slot that owns obj, by its record. recorded is false if obj has none; otherwise
+	// an empty slot means that obj is someone else's. Locate is nil for a kind that is only watched.
 	Locate func(obj client.Object) (slot Slot, recorded bool)
 }
 
@@ -115,3 +116,14 @@ var ErrFilling = fmt.Errorf("%w yet", ErrUnavailable)
 
 // ErrNotServed is wrapped by the error for a kind that the API server lacks.
 var ErrNotServed = fmt.Errorf("%w: the API server does not serve it", ErrUnavailable)
+
+// Target picks objects that a slot does not own: one by Name, or else all that
+// match Selector. With a selector, an empty Namespace means all of them.
+type Target struct {
+	Namespace string
+	Name      string
+	Selector  labels.Selector
+}
+
+// Named returns the target for one object.
+func Named(key client.ObjectKey) Target { return Target{Namespace: key.Namespace, Name: key.Name} }

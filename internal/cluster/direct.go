@@ -34,6 +34,7 @@ func (d direct) Add(kind Kind) Store {
 	return &directStore{store{kind: kind, via: d, index: newOwnedIndex(kind.Locate, nil)}}
 }
 
+// directStore lists the primary's objects for each pass.
 type directStore struct{ store }
 
 func (s *directStore) Sync(ctx context.Context, primary stamp.Primary) error {

@@ -19,7 +19,7 @@ const (
 	// object's whole life, a filtered one may never see it, and a restore of etcd can undo
 	// it. So what the informer has not confirmed by then is read again.
 	DoubtAfter = 10 * time.Second
-	// How long the index waits for the informer to confirm that an object is
+	// goneFor is how long the index waits for the informer to confirm that an object is
 	// gone or no longer ours.
 	goneFor = 10 * time.Minute
 )
@@ -38,6 +38,7 @@ type ownedIndex struct {
 	doubts    map[client.ObjectKey]sets.Set[client.ObjectKey] // by primary
 }
 
+// entry is the newest that is known of one object.
 type entry struct {
 	key  client.ObjectKey
 	slot Slot          // empty only while ahead, for an object that is gone or not ours
@@ -51,7 +52,7 @@ type lead struct {
 	version string
 	slot    Slot // whose the object is, or last was
 	timer   *time.Timer
-	waited  bool // it has been doubted, and now only waits to be dropped
+	waited  bool // it is not ours and has been doubted, so it now only waits to be dropped
 }
 
 // request holds back a key's events while a request for it is under way: only
@@ -131,13 +132,14 @@ func (x *ownedIndex) observe(ev event) {
 	key := client.ObjectKeyFromObject(ev.obj)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if f := x.requests[key]; f != nil {
-		f.events = append(f.events, ev)
+	if r := x.requests[key]; r != nil {
+		r.events = append(r.events, ev)
 		return
 	}
 	x.apply(key, ev)
 }
 
+// apply takes in an event, unless a response has shown something newer, and wakes the owners.
 func (x *ownedIndex) apply(key client.ObjectKey, ev event) {
 	var was Slot
 	judged := ev.initial // the primary's own first pass covers these
@@ -195,18 +197,18 @@ func (x *ownedIndex) slotOf(key client.ObjectKey, obj client.Object, writer Slot
 func (x *ownedIndex) hold(key client.ObjectKey) (release func()) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	f := x.requests[key]
-	if f == nil {
-		f = &request{}
-		x.requests[key] = f
+	r := x.requests[key]
+	if r == nil {
+		r = &request{}
+		x.requests[key] = r
 	}
-	f.count++
+	r.count++
 	return func() {
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		if f.count--; f.count == 0 {
+		if r.count--; r.count == 0 {
 			delete(x.requests, key)
-			for _, ev := range f.events {
+			for _, ev := range r.events {
 				x.apply(key, ev)
 			}
 		}
@@ -233,19 +235,20 @@ func (x *ownedIndex) learn(key client.ObjectKey, obj client.Object, writer Slot)
 		x.doubtLater(old)
 		return
 	case obj == nil:
-		x.leadBy(e, old.obj, old)
+		x.markAhead(e, old.obj, old)
 	case old != nil && old.lead == nil && sameVersion(old.obj, obj):
 		// Nothing changed, so no event will come.
 		if lean.IsPacked(old.obj) {
 			e.obj = old.obj
 		}
 	default:
-		x.leadBy(e, obj, old)
+		x.markAhead(e, obj, old)
 	}
 	x.put(key, e)
 }
 
-func (x *ownedIndex) leadBy(e *entry, obj client.Object, old *entry) {
+// markAhead notes that a response has put e ahead of the informer. obj is the version that it must reach.
+func (x *ownedIndex) markAhead(e *entry, obj client.Object, old *entry) {
 	e.lead = &lead{uid: obj.GetUID(), version: obj.GetResourceVersion(), slot: e.slot}
 	if e.slot == (Slot{}) {
 		if e.lead.slot = old.slot; old.lead != nil {
@@ -255,9 +258,9 @@ func (x *ownedIndex) leadBy(e *entry, obj client.Object, old *entry) {
 	x.doubtLater(e)
 }
 
-// doubtLater asks the entry's primary to look into it, unless the informer confirms it in time.
+// doubtLater wakes the entry's primary to read the object again, unless the informer confirms it in time.
 func (x *ownedIndex) doubtLater(e *entry) {
-	x.trust(e)
+	x.endDoubt(e)
 	e.lead.waited = false
 	x.after(e, DoubtAfter, func() {
 		primary := e.lead.slot.Primary
@@ -272,7 +275,7 @@ func (x *ownedIndex) doubtLater(e *entry) {
 	})
 }
 
-func (x *ownedIndex) trust(e *entry) {
+func (x *ownedIndex) endDoubt(e *entry) {
 	if primary := e.lead.slot.Primary; x.doubts[primary].Delete(e.key).Len() == 0 {
 		delete(x.doubts, primary)
 	}
@@ -309,7 +312,7 @@ func (x *ownedIndex) confirm(key client.ObjectKey, cached client.Object) bool {
 	switch e := x.entries[key]; {
 	case e == nil || e.lead == nil:
 	case e.slot == (Slot{}) && (cached == nil || e.obj != nil && sameVersion(e.obj, cached)):
-		x.trust(e)
+		x.endDoubt(e)
 	case cached == nil || e.obj == nil || !sameVersion(e.obj, cached):
 		return false
 	default:
@@ -382,7 +385,7 @@ func (x *ownedIndex) put(key client.ObjectKey, e *entry) {
 	old := x.entries[key]
 	if old != nil && old.lead != nil {
 		old.lead.timer.Stop()
-		x.trust(old)
+		x.endDoubt(old)
 	}
 	if old != nil && old.slot != (Slot{}) {
 		siblings := x.byPrimary[old.slot.Primary]

@@ -60,7 +60,7 @@ func unused(informer cache.Informer) bool {
 		informer = packing.SharedIndexInformer
 	}
 	shared, is := informer.(toolscache.SharedIndexInformer)
-	lock, listeners := member(informer, "processor", "listenersLock"), member(informer, "processor", "listeners")
+	lock, listeners := fieldAt(informer, "processor", "listenersLock"), fieldAt(informer, "processor", "listeners")
 	if !is || !lock.IsValid() || lock.Type() != reflect.TypeFor[sync.RWMutex]() || listeners.Kind() != reflect.Map {
 		return false
 	}
@@ -73,14 +73,14 @@ func unused(informer cache.Informer) bool {
 
 // private returns the value at a path of fields, if it is a T. The field must never be written to.
 func private[T any](of any, path ...string) (value T, found bool) {
-	if v := member(of, path...); v.IsValid() {
+	if v := fieldAt(of, path...); v.IsValid() {
 		value, found = v.Interface().(T)
 	}
 	return value, found
 }
 
-// member returns the invalid Value if there is no such field.
-func member(of any, path ...string) reflect.Value {
+// fieldAt returns the invalid Value if there is no such field.
+func fieldAt(of any, path ...string) reflect.Value {
 	v := reflect.ValueOf(of)
 	for _, name := range path {
 		if v = reflect.Indirect(v); v.Kind() != reflect.Struct {

@@ -42,7 +42,7 @@ func (c *serverCache) get(from discovery.DiscoveryInterface, fresh bool) (Server
 		return c.server, nil
 	}
 	askedAt := time.Now()
-	server, err := ask(from, c.server)
+	server, err := discoverServer(from, c.server)
 	if err != nil {
 		return Server{}, fmt.Errorf("asking for the API server's version and APIs: %w", err)
 	}
@@ -50,7 +50,7 @@ func (c *serverCache) get(from discovery.DiscoveryInterface, fresh bool) (Server
 	return server, nil
 }
 
-func ask(from discovery.DiscoveryInterface, last Server) (Server, error) {
+func discoverServer(from discovery.DiscoveryInterface, last Server) (Server, error) {
 	version, err := from.ServerVersion()
 	if err != nil {
 		return Server{}, err

@@ -38,12 +38,12 @@ type subscription struct {
 	end          context.CancelFunc
 }
 
-func (f *subscription) join(ctx context.Context, obj client.Object, handle func(old client.Object, ev event)) (err error) {
-	if f.informer, err = f.cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false)); err != nil {
+func (sub *subscription) join(ctx context.Context, obj client.Object, handle func(old client.Object, ev event)) (err error) {
+	if sub.informer, err = sub.cache.GetInformer(ctx, obj, cache.BlockUntilSynced(false)); err != nil {
 		return err
 	}
-	f.opened = time.Now()
-	f.registration, err = f.informer.AddEventHandler(lean.Handler{ResourceEventHandler: toolscache.ResourceEventHandlerDetailedFuncs{
+	sub.opened = time.Now()
+	sub.registration, err = sub.informer.AddEventHandler(lean.Handler{ResourceEventHandler: toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) { handle(nil, event{obj: obj.(client.Object), initial: initial}) },
 		UpdateFunc: func(old, obj any) {
 			before, after := old.(client.Object), obj.(client.Object)
@@ -63,30 +63,30 @@ func (f *subscription) join(ctx context.Context, obj client.Object, handle func(
 }
 
 // wait reports whether the store has had the informer's first list before ctx ended.
-func (f *subscription) wait(ctx context.Context) bool {
+func (sub *subscription) wait(ctx context.Context) bool {
 	select {
-	case <-f.registration.HasSyncedChecker().Done():
+	case <-sub.registration.HasSyncedChecker().Done():
 	case <-ctx.Done():
 	}
-	if f.registration.HasSynced() {
-		f.synced.Store(true)
+	if sub.registration.HasSynced() {
+		sub.synced.Store(true)
 	}
-	return f.synced.Load()
+	return sub.synced.Load()
 }
 
 // await gives a new subscription a moment to fill.
-func (s *watchedStore) await(ctx context.Context, f *subscription) error {
-	if f.synced.Load() || f.informer == nil {
+func (s *watchedStore) await(ctx context.Context, sub *subscription) error {
+	if sub.synced.Load() || sub.informer == nil {
 		return nil
 	}
-	ctx, cancel := context.WithDeadline(ctx, f.opened.Add(waitForSync))
+	ctx, cancel := context.WithDeadline(ctx, sub.opened.Add(waitForSync))
 	defer cancel()
-	switch synced, failure := f.wait(ctx), f.failure.Load(); {
+	switch synced, failure := sub.wait(ctx), sub.failure.Load(); {
 	case synced:
 		return nil
 	case failure != nil && *failure != nil:
 		return *failure
-	case time.Since(f.opened) > requestTimeout:
+	case time.Since(sub.opened) > requestTimeout:
 		return s.unlisted(errors.New("the API server has not answered"))
 	}
 	return s.filling()
@@ -99,11 +99,11 @@ func (s *watchedStore) filling() error {
 // open returns the store's subscription. If there is none, one caller starts an attempt to
 // get it. That runs apart from the passes, so that a kind which is slow holds up no other.
 func (s *watchedStore) open(ctx context.Context) (*subscription, error) {
-	if f := s.subscription.Load(); f != nil {
-		if f.informer == nil || !f.informer.IsStopped() {
-			return f, nil
+	if sub := s.subscription.Load(); sub != nil {
+		if sub.informer == nil || !sub.informer.IsStopped() {
+			return sub, nil
 		}
-		s.close(f) // someone has removed it
+		s.close(sub) // someone has removed it
 	}
 	select {
 	case <-s.cluster.started:
@@ -119,7 +119,7 @@ func (s *watchedStore) open(ctx context.Context) (*subscription, error) {
 		}
 		attempt, done := context.WithTimeout(context.Background(), patience)
 		s.attempt = attempt.Done()
-		go s.try(done)
+		go s.subscribe(done)
 	}
 	attempt := s.attempt
 	s.mu.Unlock()
@@ -132,25 +132,25 @@ func (s *watchedStore) open(ctx context.Context) (*subscription, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch f := s.subscription.Load(); {
-	case f != nil:
-		return f, nil
+	switch sub := s.subscription.Load(); {
+	case sub != nil:
+		return sub, nil
 	case s.refusal != nil:
 		return nil, s.refusal
 	}
 	return nil, s.filling()
 }
 
-// try is one attempt. If it succeeds, it wakes the primaries that have had to do without the kind.
-func (s *watchedStore) try(done func()) {
+// subscribe is one attempt to get the subscription. If it succeeds, it wakes the primaries that have had to do without the kind.
+func (s *watchedStore) subscribe(done func()) {
 	began := time.Now()
 	ctx, end := context.WithCancel(s.cluster.lifetime)
-	f := &subscription{end: end}
-	err := s.connect(ctx, f)
+	sub := &subscription{end: end}
+	err := s.connect(ctx, sub)
 	s.mu.Lock()
 	s.attempt, s.refusal, s.refusedSlowly = nil, err, err != nil && time.Since(began) > time.Second
 	if err == nil {
-		s.subscription.Store(f)
+		s.subscription.Store(sub)
 	} else {
 		s.refusedAt = time.Now()
 	}
@@ -160,8 +160,8 @@ func (s *watchedStore) try(done func()) {
 		return
 	}
 
-	s.kind.onFailure(ctx, func(err error) { go s.lookInto(ctx, f, err) })
-	if f.informer == nil || f.wait(ctx) {
+	s.kind.onFailure(ctx, func(err error) { go s.diagnose(ctx, sub, err) })
+	if sub.informer == nil || sub.wait(ctx) {
 		for primary := range s.waiting.Range {
 			s.waiting.Delete(primary)
 			s.cluster.wake(Slot{Primary: primary.(client.ObjectKey)}, false)
@@ -169,7 +169,8 @@ func (s *watchedStore) try(done func()) {
 	}
 }
 
-func (s *watchedStore) connect(ctx context.Context, f *subscription) error {
+// connect checks that the kind can be watched, and then joins its informer.
+func (s *watchedStore) connect(ctx context.Context, sub *subscription) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	r, err := s.discover(ctx)
@@ -177,43 +178,44 @@ func (s *watchedStore) connect(ctx context.Context, f *subscription) error {
 		return err
 	}
 	s.resource.Store(r)
-	if f.cache = s.cluster.manager.GetCache(); s.kind.Source != nil {
-		if f.cache, err = s.cluster.cacheOf(s.kind.Source); err != nil {
+	if sub.cache = s.cluster.manager.GetCache(); s.kind.Source != nil {
+		if sub.cache, err = s.cluster.cacheOf(s.kind.Source); err != nil {
 			return err
 		}
 	} else if s.kind.Late {
-		f.cache = narrow.Late(f.cache, s.kind.GVK)
+		sub.cache = narrow.Late(sub.cache, s.kind.GVK)
 	}
-	f.scopes = scopesOf(f.cache, s.kind.GVK, r.namespaced)
-	if err := s.mayWatch(ctx, r, f.scopes...); apierrors.IsForbidden(err) && s.kind.Locate == nil {
+	sub.scopes = scopesOf(sub.cache, s.kind.GVK, r.namespaced)
+	if err := s.mayWatch(ctx, r, sub.scopes...); apierrors.IsForbidden(err) && s.kind.Locate == nil {
 		return nil // the role may be enough for each target
 	} else if err != nil {
 		return err
 	}
 	if !kinds.Native(s.kind.GVK.GroupKind()) {
-		in, _ := scopeIn(f.scopes, "")
+		in, _ := scopeIn(sub.scopes, "")
 		if err := s.tryList(ctx, r, in); err != nil {
 			return err
 		}
 	}
-	return f.join(ctx, s.New(), func(old client.Object, ev event) {
+	return sub.join(ctx, s.New(), func(old client.Object, ev event) {
 		s.index.observe(ev)
 		s.followers.observe(old, ev)
 	})
 }
 
-// lookInto takes a failure that may be of the store's informer. What came from the API server or the network is checked first.
-func (s *watchedStore) lookInto(ctx context.Context, f *subscription, hint error) {
+// diagnose takes a failure that may be of the store's informer, or of another for the same type.
+// One that came from the API server or the network is believed only after a request of our own.
+func (s *watchedStore) diagnose(ctx context.Context, sub *subscription, hint error) {
 	_, refused := errors.AsType[*apierrors.StatusError](hint)
 	_, lost := errors.AsType[*url.Error](hint)
-	switch in, _ := scopeIn(f.scopes, ""); {
+	switch in, _ := scopeIn(sub.scopes, ""); {
 	case apierrors.IsNotFound(hint):
 		_ = s.closeIfGone(ctx) // the passes that it wakes say so
-	case f.informer == nil || f.synced.Load():
-	case f.scopes != nil && (refused || lost):
-		f.failure.Store(new(s.tryList(ctx, s.resource.Load(), in)))
+	case sub.informer == nil || sub.synced.Load():
+	case sub.scopes != nil && (refused || lost):
+		sub.failure.Store(new(s.tryList(ctx, s.resource.Load(), in)))
 	default:
-		f.failure.Store(new(s.unlisted(hint)))
+		sub.failure.Store(new(s.unlisted(hint)))
 	}
 }
 
@@ -221,30 +223,30 @@ func (s *watchedStore) lookInto(ctx context.Context, f *subscription, hint error
 func (s *watchedStore) closeIfGone(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	f := s.subscription.Load()
+	sub := s.subscription.Load()
 	_, err := s.discover(ctx)
 	if !errors.Is(err, ErrNotServed) {
 		return nil
 	}
-	if f != nil {
-		s.close(f)
+	if sub != nil {
+		s.close(sub)
 	}
 	return err
 }
 
 // close wakes all that relied on the subscription, whose passes then poll for the kind. It stops
 // the informer unless someone else uses it, since no handler or index would move to the next one.
-func (s *watchedStore) close(f *subscription) {
+func (s *watchedStore) close(sub *subscription) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.subscription.CompareAndSwap(f, nil) {
+	if !s.subscription.CompareAndSwap(sub, nil) {
 		return
 	}
-	if f.end(); f.informer != nil {
+	if sub.end(); sub.informer != nil {
 		// Neither call can fail for an informer that was once obtained.
-		_ = f.informer.RemoveEventHandler(f.registration)
-		if !f.informer.IsStopped() && unused(f.informer) {
-			_ = f.cache.RemoveInformer(s.cluster.lifetime, s.New())
+		_ = sub.informer.RemoveEventHandler(sub.registration)
+		if !sub.informer.IsStopped() && unused(sub.informer) {
+			_ = sub.cache.RemoveInformer(s.cluster.lifetime, s.New())
 		}
 	}
 	s.index.clear()

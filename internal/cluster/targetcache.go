@@ -25,15 +25,15 @@ type targetCaches struct {
 	open map[string]*targetCache
 }
 
-func (ps *targetCaches) acquire(ctx context.Context, s *watchedStore, shared *subscription, target Target) (*targetCache, error) {
+func (all *targetCaches) acquire(ctx context.Context, s *watchedStore, shared *subscription, target Target) (*targetCache, error) {
 	in, id := scope{namespace: target.Namespace, labels: target.Selector}, target.Namespace+"/"+target.Name
 	if target.Name != "" {
 		in.fields = fields.OneTermEqualSelector("metadata.name", target.Name)
 	} else {
 		id += "?" + target.Selector.String()
 	}
-	if p, _ := ps.use(id, nil); p != nil {
-		return p, nil
+	if tc, _ := all.use(id, nil); tc != nil {
+		return tc, nil
 	}
 
 	outer, covered := scopeIn(shared.scopes, target.Namespace)
@@ -57,56 +57,56 @@ func (ps *targetCaches) acquire(ctx context.Context, s *watchedStore, shared *su
 	if narrowed := narrow.Of(shared.cache, s.kind.GVK); narrowed != nil {
 		options.DefaultTransform = narrowed.Transform
 	}
-	return ps.use(id, func() (f *subscription, err error) {
+	return all.use(id, func() (sub *subscription, err error) {
 		ctx, end := context.WithCancel(s.cluster.lifetime)
-		f = &subscription{end: end}
-		if f.cache, err = s.cluster.startCache(ctx, options); err == nil {
-			err = f.join(ctx, s.New(), s.followers.observe)
+		sub = &subscription{end: end}
+		if sub.cache, err = s.cluster.startCache(ctx, options); err == nil {
+			err = sub.join(ctx, s.New(), s.followers.observe)
 		}
 		if err != nil {
 			end()
 		}
-		return f, err
+		return sub, err
 	})
 }
 
 // use counts one more user of a cache. If it is not open, start opens it, unless that is nil.
-func (ps *targetCaches) use(id string, start func() (*subscription, error)) (*targetCache, error) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	p := ps.open[id]
-	if p == nil {
+func (all *targetCaches) use(id string, start func() (*subscription, error)) (*targetCache, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	tc := all.open[id]
+	if tc == nil {
 		if start == nil {
 			return nil, nil
 		}
-		f, err := start()
+		sub, err := start()
 		if err != nil {
 			return nil, err
 		}
-		if ps.open == nil {
-			ps.open = map[string]*targetCache{}
+		if all.open == nil {
+			all.open = map[string]*targetCache{}
 		}
-		p = &targetCache{id: id, subscription: f}
-		ps.open[id] = p
+		tc = &targetCache{id: id, subscription: sub}
+		all.open[id] = tc
 	}
-	p.users++
-	return p, nil
+	tc.users++
+	return tc, nil
 }
 
 // release skips those that are nil.
-func (ps *targetCaches) release(caches []*targetCache) {
+func (all *targetCaches) release(caches []*targetCache) {
 	if len(caches) == 0 {
 		return
 	}
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	for _, p := range caches {
-		if p == nil {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, tc := range caches {
+		if tc == nil {
 			continue
 		}
-		if p.users--; p.users == 0 {
-			p.subscription.end()
-			delete(ps.open, p.id)
+		if tc.users--; tc.users == 0 {
+			tc.subscription.end()
+			delete(all.open, tc.id)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -11,84 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/espalier/espalier/internal/lean"
-	"github.com/espalier/espalier/internal/narrow"
 )
-
-// Target picks objects that a slot does not own: one by Name, or else all that
-// match Selector. With a selector, an empty Namespace means all of them.
-type Target struct {
-	Namespace string
-	Name      string
-	Selector  labels.Selector
-}
-
-// Named returns the target for one object.
-func Named(key client.ObjectKey) Target { return Target{Namespace: key.Namespace, Name: key.Name} }
-
-func (s *watchedStore) Follow(slot Slot, targets ...Target) { s.followers.set(slot, targets, nil) }
-
-// Select follows the targets before anything is read, so that no change falls in between.
-func (s *watchedStore) Select(ctx context.Context, slot Slot, targets ...Target) (objects []client.Object, _ error) {
-	shared := s.subscription.Load()
-	if shared == nil {
-		return nil, s.notServed()
-	}
-	var caches []*targetCache
-	for i, target := range targets {
-		if s.shows(ctx, shared, target) {
-			continue
-		}
-		if caches == nil {
-			caches = make([]*targetCache, len(targets))
-		}
-		var err error
-		if caches[i], err = s.followers.targetCaches.acquire(ctx, s, shared, target); err != nil {
-			s.followers.targetCaches.release(caches)
-			return nil, err
-		}
-	}
-	s.followers.set(slot, targets, caches)
-	for i, target := range targets {
-		f := shared
-		if caches != nil && caches[i] != nil {
-			f = caches[i].subscription
-		}
-		if err := s.await(ctx, f); err != nil {
-			return nil, err
-		}
-		found, err := s.selectFrom(ctx, f.cache, target)
-		if err != nil {
-			return nil, err
-		}
-		if len(found) == 0 && f == shared && !s.shows(ctx, shared, target) {
-			return s.Select(ctx, slot, targets...) // it has just left that cache
-		}
-		objects = append(objects, found...)
-	}
-	return objects, nil
-}
-
-// shows reports whether the shared informer will do for a target. It will not if it may be hiding
-// an object that is wanted by name. Only a named source does that on purpose.
-func (s *watchedStore) shows(ctx context.Context, shared *subscription, target Target) bool {
-	switch in, covered := scopeIn(shared.scopes, target.Namespace); {
-	case shared.informer == nil || narrow.Of(shared.cache, s.kind.GVK) != nil:
-		return false
-	case target.Name == "" || s.kind.Source != nil || covered && in.selector() == "":
-		return true
-	}
-	obj, _ := s.get(ctx, shared.cache, client.ObjectKey{Namespace: target.Namespace, Name: target.Name})
-	return obj != nil
-}
-
-func (s *watchedStore) Selector(namespace string) string {
-	f := s.subscription.Load()
-	if f == nil || f.informer == nil || s.kind.Source != nil || narrow.Of(f.cache, s.kind.GVK) != nil {
-		return ""
-	}
-	in, _ := scopeIn(f.scopes, namespace)
-	return in.selector()
-}
 
 // followers maps events to the slots whose targets they touch, by index.
 type followers struct {
@@ -146,20 +68,20 @@ func (f *followers) set(slot Slot, targets []Target, caches []*targetCache) {
 	f.byPrimary[slot.Primary][slot.Dependent] = following{targets, caches}
 	for _, t := range targets {
 		// Any one lookupKey finds the target; the rarest wakes the fewest checks.
-		c := slices.MinFunc(lookupKeysOf(t), func(a, b lookupKey) int { return len(f.byLookupKey[a]) - len(f.byLookupKey[b]) })
-		if f.byLookupKey[c] == nil {
-			f.byLookupKey[c] = map[Slot][]Target{}
+		key := slices.MinFunc(lookupKeysOf(t), func(a, b lookupKey) int { return len(f.byLookupKey[a]) - len(f.byLookupKey[b]) })
+		if f.byLookupKey[key] == nil {
+			f.byLookupKey[key] = map[Slot][]Target{}
 		}
-		f.byLookupKey[c][slot] = append(f.byLookupKey[c][slot], t)
+		f.byLookupKey[key][slot] = append(f.byLookupKey[key][slot], t)
 	}
 }
 
 func (f *followers) unset(slot Slot) {
 	was := f.byPrimary[slot.Primary][slot.Dependent]
 	for _, t := range was.targets {
-		for _, c := range lookupKeysOf(t) {
-			if delete(f.byLookupKey[c], slot); len(f.byLookupKey[c]) == 0 {
-				delete(f.byLookupKey, c)
+		for _, key := range lookupKeysOf(t) {
+			if delete(f.byLookupKey[key], slot); len(f.byLookupKey[key]) == 0 {
+				delete(f.byLookupKey, key)
 			}
 		}
 	}
@@ -208,9 +130,9 @@ func (f *followers) observe(old client.Object, ev event) {
 
 func (f *followers) wakeFor(obj client.Object) {
 	set := labels.Set(obj.GetLabels())
-	visit := func(c lookupKey) {
-		for slot, targets := range f.byLookupKey[c] {
-			if c.name != "" || slices.ContainsFunc(targets, func(t Target) bool { return t.Selector.Matches(set) }) {
+	visit := func(key lookupKey) {
+		for slot, targets := range f.byLookupKey[key] {
+			if key.name != "" || slices.ContainsFunc(targets, func(t Target) bool { return t.Selector.Matches(set) }) {
 				f.wake(slot, true)
 			}
 		}
