@@ -18,7 +18,7 @@ build: ## Compile every package
 vet: ## Run go vet, on the suites behind build tags too
 	go vet -tags 'compat e2e install kubebuilder monitoring postgres published tutorial' ./...
 
-lint: ## Run golangci-lint, which has go vet's checks, on the tests too
+lint: ## Run golangci-lint, on the tests too
 	tools=$$(hack/install golangci-lint) && "$$tools/golangci-lint" run $(PACKAGES)
 
 generate: ## Write the deep copies and CRDs of the examples and tests

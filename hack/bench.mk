@@ -15,7 +15,7 @@ bench: ## Measure Espalier beside other ways to write an operator (PART=, PEERS=
 
 # The first line checks the module's own go.mod and go.sum. The rest share the library's caches, for
 # which the linter must also run from this folder.
-bench-check: ## Lint and test the module of the benchmark
+bench-check: ## Vet, lint and test the module of the benchmark
 	go -C test/bench list -deps -test ./... >/dev/null
 	tools=$$(hack/install golangci-lint) && GOWORK=$$(hack/workspace) && export GOWORK && \
-		"$$tools/golangci-lint" run ./test/bench/... && go test -vet=off ./test/bench/...
+		go vet ./test/bench/... && "$$tools/golangci-lint" run ./test/bench/... && go test -vet=off ./test/bench/...

@@ -9,10 +9,10 @@ test-helm: ## Run the tests of the module helm against a real API server
 
 # The first line checks the module's own go.mod and go.sum. The rest share the library's caches, as bench-check does,
 # and so also its race detector in CI. test-helm has none, so the quick tests that run concurrently are repeated here.
-helm-check: ## Lint the module helm, and run a few quick tests
+helm-check: ## Vet and lint the module helm, and run a few quick tests
 	go -C helm list -tags published -deps -test ./... >/dev/null
 	tools=$$(hack/install golangci-lint) && GOWORK=$$(hack/workspace) && export GOWORK && \
-		"$$tools/golangci-lint" run --allow-parallel-runners ./helm/... && \
+		go vet -tags published ./helm/... && "$$tools/golangci-lint" run --allow-parallel-runners ./helm/... && \
 		go test -vet=off -short ./helm && go test -vet=off -run ShareNothing ./helm/internal/chart
 
 test-helm-template: ## Compare what each chart in a folder renders with the real helm's output (CHARTS=)
