@@ -51,13 +51,13 @@ func buildPlan(t reflect.Type, seen map[reflect.Type]*plan) *plan {
 	case reflect.Struct:
 		p.byName = map[string]int{}
 		for _, f := range Fields(t) {
-			p.addField(t, f, seen)
+			p.addField(f, seen)
 		}
 	}
 	return p
 }
 
-func (p *plan) addField(t reflect.Type, f Field, seen map[reflect.Type]*plan) {
+func (p *plan) addField(f Field, seen map[reflect.Type]*plan) {
 	if f.Owner == reflect.TypeFor[metav1.ObjectMeta]() && f.Name == "ManagedFields" {
 		return
 	}
