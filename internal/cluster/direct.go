@@ -28,7 +28,9 @@ func (d direct) Client() client.Client { return d.client }
 func (d direct) Shard() string         { return "" }
 func (d direct) Live() client.Reader   { return d.client }
 
-func (d direct) Server(fresh bool) (Server, error) { return d.server.get(DiscoveryOf(d.client), fresh) }
+func (d direct) Server(fresh bool) (Server, error) {
+	return d.server.get(kinds.DiscoveryOf(d.client), fresh)
+}
 
 func (d direct) Add(kind Kind) Store {
 	return &directStore{store{kind: kind, via: d, index: newOwnedIndex(kind.Locate, nil)}}

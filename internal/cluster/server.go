@@ -8,23 +8,12 @@ import (
 	"time"
 
 	"k8s.io/client-go/discovery"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Server is what an API server says of itself. Package dependent documents the fields.
 type Server struct {
 	Version string
 	APIs    []string
-}
-
-// DiscoveryOf returns the discovery client that c brings along, or nil.
-func DiscoveryOf(c client.Client) discovery.DiscoveryInterface {
-	if has, is := c.(interface {
-		Discovery() discovery.DiscoveryInterface
-	}); is {
-		return has.Discovery()
-	}
-	return nil
 }
 
 // serverCache lets the passes that ask at the same time share one answer.

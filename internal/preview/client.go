@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/content"
 	"github.com/espalier/espalier/internal/kinds"
 )
@@ -60,7 +59,7 @@ func DryRun(c client.Client) *Client {
 
 // ReadOnly returns a client that sends no write at all, and takes each to succeed.
 func ReadOnly(c client.Client) *Client {
-	return &Client{Client: client.NewDryRunClient(c), discovery: cluster.DiscoveryOf(c), objects: map[objectID]history{}}
+	return &Client{Client: client.NewDryRunClient(c), discovery: kinds.DiscoveryOf(c), objects: map[objectID]history{}}
 }
 
 // Discovery returns that of the client behind this one, or nil.

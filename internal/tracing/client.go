@@ -16,6 +16,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
+
+	"github.com/espalier/espalier/internal/kinds"
 )
 
 // Cluster returns c with clients that make a span for each request of a pass.
@@ -119,14 +121,7 @@ func verbOf(patch client.Patch) string {
 }
 
 // Discovery hands on the discovery client that the wrapped one may bring along.
-func (c *tracedClient) Discovery() discovery.DiscoveryInterface {
-	if has, is := c.Client.(interface {
-		Discovery() discovery.DiscoveryInterface
-	}); is {
-		return has.Discovery()
-	}
-	return nil
-}
+func (c *tracedClient) Discovery() discovery.DiscoveryInterface { return kinds.DiscoveryOf(c.Client) }
 
 func (c *tracedClient) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
 	r := request{verb: "get", kind: c.kindOf(obj), key: key}

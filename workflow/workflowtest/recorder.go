@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/espalier/espalier/internal/cluster"
 	"github.com/espalier/espalier/internal/engine"
+	"github.com/espalier/espalier/internal/kinds"
 	"github.com/espalier/espalier/internal/member"
 	"github.com/espalier/espalier/internal/stamp"
 )
@@ -75,7 +75,7 @@ func (r *recorder) Delete(ctx context.Context, obj client.Object, options ...cli
 }
 
 // Discovery passes on that of the test's client, for a dependent that asks for the server's version.
-func (r *recorder) Discovery() discovery.DiscoveryInterface { return cluster.DiscoveryOf(r.Client) }
+func (r *recorder) Discovery() discovery.DiscoveryInterface { return kinds.DiscoveryOf(r.Client) }
 
 func (r *recorder) Status() client.SubResourceWriter { return statusRecorder{r.Client.Status(), r} }
 
