@@ -16,26 +16,32 @@ import (
 	"github.com/espalier/espalier/workflow/workflowtest"
 )
 
+// unchangedAllocations counts those of an unchanged pass, for a primary with these annotations.
+func unchangedAllocations(t *testing.T, annotations map[string]string, options ...workflow.SetupOption) float64 {
+	b := workflow.New[*v1.App]("quiet") // with no kinds, since ForClient would list them in each pass
+	b.Add("One", &dependent.Value[*v1.App, int]{Compute: func(*dependent.Scope, *v1.App) (int, error) { return 1, nil }})
+	c, app := workflowtest.NewFakeClient(v1.NewScheme()), v1.NewApp("shop", "web")
+	app.Annotations = annotations
+	harness.Must(t, c.Create(t.Context(), app))
+	r := orExit(orExit(b.Build()).ForClient(c, options...))
+	pass := func() { orExit(r.Run(t.Context(), app)) }
+	pass()
+	harness.Must(t, c.Get(t.Context(), client.ObjectKeyFromObject(app), app))
+	fewest := math.Inf(1) // since the race detector empties pools at random
+	for range 50 {
+		fewest = min(fewest, testing.AllocsPerRun(1, pass))
+	}
+	return fewest
+}
+
 func TestAnUnchangedPassDoesNotParseTheState(t *testing.T) {
 	allocations := func(entries int) float64 {
-		b := workflow.New[*v1.App]("quiet")
-		b.Add("One", &dependent.Value[*v1.App, int]{Compute: func(*dependent.Scope, *v1.App) (int, error) { return 1, nil }})
 		var stored []string
 		for i := range entries {
 			stored = append(stored, fmt.Sprintf(`"Task%d":{"done":true}`, i))
 		}
-		c, app := workflowtest.NewFakeClient(v1.NewScheme()), v1.NewApp("shop", "web")
-		app.Annotations = map[string]string{stamp.StatePrefix + "quiet": `{"primary":"shop/web","dependents":{` + strings.Join(stored, ",") + "}}"}
-		harness.Must(t, c.Create(t.Context(), app))
-		r := orExit(orExit(b.Build()).ForClient(c))
-		pass := func() { orExit(r.Run(t.Context(), app)) }
-		pass()
-		harness.Must(t, c.Get(t.Context(), client.ObjectKeyFromObject(app), app))
-		fewest := math.Inf(1) // since the race detector empties pools at random
-		for range 50 {
-			fewest = min(fewest, testing.AllocsPerRun(1, pass))
-		}
-		return fewest
+		state := `{"primary":"shop/web","dependents":{` + strings.Join(stored, ",") + "}}"
+		return unchangedAllocations(t, map[string]string{stamp.StatePrefix + "quiet": state})
 	}
 	if few, many := allocations(1), allocations(100); many != few {
 		t.Errorf("a pass makes %v allocations with one entry in the state, and %v with 100", few, many)
