@@ -2,7 +2,7 @@ version: "2"
 
 run:
   relative-path-mode: cfg
-  build-tags: [compat, e2e, install, kubebuilder, monitoring, postgres, published, tutorial]
+  build-tags: [compat, e2e, install, kubebuilder, monitoring, opensearch, postgres, published, tutorial]
 
 issues:
   max-issues-per-linter: 0
